@@ -1,0 +1,29 @@
+"""A frame as it arrived, decoded on demand."""
+
+import io
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from worldserve_client.v1 import world_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Frame:
+    index: int
+    ended: bool
+    input_id: int
+    tick: int
+    timings: pb.Timings = field(repr=False)  # microseconds
+    data: bytes = field(repr=False)  # in the session's codec
+    raw_shape: tuple[int, int, int] | None = field(repr=False)
+
+    @cached_property
+    def image(self) -> NDArray[np.uint8]:
+        """RGB, [height, width, 3]."""
+        if self.raw_shape:
+            return np.frombuffer(self.data, dtype=np.uint8).reshape(self.raw_shape).copy()
+        return np.array(PIL.Image.open(io.BytesIO(self.data)))

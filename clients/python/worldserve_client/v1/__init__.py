@@ -1,0 +1,1 @@
+"""Generated from protos/worldserve/v1/world.proto by `make protos`."""

@@ -1,0 +1,251 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    MODE_UNSPECIFIED: _ClassVar[Mode]
+    MODE_LOCKSTEP: _ClassVar[Mode]
+    MODE_REALTIME: _ClassVar[Mode]
+
+class Codec(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CODEC_UNSPECIFIED: _ClassVar[Codec]
+    CODEC_JPEG: _ClassVar[Codec]
+    CODEC_PNG: _ClassVar[Codec]
+    CODEC_WEBP: _ClassVar[Codec]
+    CODEC_RAW: _ClassVar[Codec]
+MODE_UNSPECIFIED: Mode
+MODE_LOCKSTEP: Mode
+MODE_REALTIME: Mode
+CODEC_UNSPECIFIED: Codec
+CODEC_JPEG: Codec
+CODEC_PNG: Codec
+CODEC_WEBP: Codec
+CODEC_RAW: Codec
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class DescribeResponse(_message.Message):
+    __slots__ = ("world", "slots", "realtime_capacity")
+    WORLD_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    REALTIME_CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    world: World
+    slots: int
+    realtime_capacity: int
+    def __init__(self, world: _Optional[_Union[World, _Mapping]] = ..., slots: _Optional[int] = ..., realtime_capacity: _Optional[int] = ...) -> None: ...
+
+class World(_message.Message):
+    __slots__ = ("name", "title", "width", "height", "aspect", "fps", "frames_per_step", "keys", "takes_mouse", "takes_prompt", "start_images")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TITLE_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    ASPECT_FIELD_NUMBER: _ClassVar[int]
+    FPS_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_MOUSE_FIELD_NUMBER: _ClassVar[int]
+    TAKES_PROMPT_FIELD_NUMBER: _ClassVar[int]
+    START_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    title: str
+    width: int
+    height: int
+    aspect: float
+    fps: float
+    frames_per_step: int
+    keys: _containers.RepeatedCompositeFieldContainer[Key]
+    takes_mouse: bool
+    takes_prompt: bool
+    start_images: int
+    def __init__(self, name: _Optional[str] = ..., title: _Optional[str] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., aspect: _Optional[float] = ..., fps: _Optional[float] = ..., frames_per_step: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[Key, _Mapping]]] = ..., takes_mouse: bool = ..., takes_prompt: bool = ..., start_images: _Optional[int] = ...) -> None: ...
+
+class Key(_message.Message):
+    __slots__ = ("name", "bindings", "momentary")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BINDINGS_FIELD_NUMBER: _ClassVar[int]
+    MOMENTARY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    bindings: _containers.RepeatedScalarFieldContainer[str]
+    momentary: bool
+    def __init__(self, name: _Optional[str] = ..., bindings: _Optional[_Iterable[str]] = ..., momentary: bool = ...) -> None: ...
+
+class PlayRequest(_message.Message):
+    __slots__ = ("open", "input", "credit", "pause", "restart", "fork", "save", "close")
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    CREDIT_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_FIELD_NUMBER: _ClassVar[int]
+    RESTART_FIELD_NUMBER: _ClassVar[int]
+    FORK_FIELD_NUMBER: _ClassVar[int]
+    SAVE_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_FIELD_NUMBER: _ClassVar[int]
+    open: Open
+    input: Input
+    credit: int
+    pause: bool
+    restart: Start
+    fork: Fork
+    save: Save
+    close: Close
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ...) -> None: ...
+
+class Open(_message.Message):
+    __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token")
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    CODEC_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    CREDIT_FIELD_NUMBER: _ClassVar[int]
+    RESUMABLE_FIELD_NUMBER: _ClassVar[int]
+    WORLD_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    mode: Mode
+    codec: Codec
+    quality: int
+    start: Start
+    credit: int
+    resumable: bool
+    world_token: str
+    def __init__(self, mode: _Optional[_Union[Mode, str]] = ..., codec: _Optional[_Union[Codec, str]] = ..., quality: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., credit: _Optional[int] = ..., resumable: bool = ..., world_token: _Optional[str] = ...) -> None: ...
+
+class Start(_message.Message):
+    __slots__ = ("seed", "prompt", "save", "images")
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    SAVE_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
+    seed: int
+    prompt: str
+    save: bytes
+    images: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, seed: _Optional[int] = ..., prompt: _Optional[str] = ..., save: _Optional[bytes] = ..., images: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Input(_message.Message):
+    __slots__ = ("id", "keys", "mouse_x", "mouse_y", "prompt")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    MOUSE_X_FIELD_NUMBER: _ClassVar[int]
+    MOUSE_Y_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    mouse_x: float
+    mouse_y: float
+    prompt: str
+    def __init__(self, id: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., mouse_x: _Optional[float] = ..., mouse_y: _Optional[float] = ..., prompt: _Optional[str] = ...) -> None: ...
+
+class Fork(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Save(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Close(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PlayResponse(_message.Message):
+    __slots__ = ("opened", "frame", "forked", "saved", "rejected", "failed")
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    FORKED_FIELD_NUMBER: _ClassVar[int]
+    SAVED_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    opened: Opened
+    frame: Frame
+    forked: Forked
+    saved: Saved
+    rejected: Problem
+    failed: Problem
+    def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., forked: _Optional[_Union[Forked, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., rejected: _Optional[_Union[Problem, _Mapping]] = ..., failed: _Optional[_Union[Problem, _Mapping]] = ...) -> None: ...
+
+class Opened(_message.Message):
+    __slots__ = ("session_id", "world", "seed", "world_token", "frame")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    WORLD_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    WORLD_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    world: World
+    seed: int
+    world_token: str
+    frame: Frame
+    def __init__(self, session_id: _Optional[str] = ..., world: _Optional[_Union[World, _Mapping]] = ..., seed: _Optional[int] = ..., world_token: _Optional[str] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("index", "data", "ended", "input_id", "tick", "timings")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    INPUT_ID_FIELD_NUMBER: _ClassVar[int]
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    TIMINGS_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    data: bytes
+    ended: bool
+    input_id: int
+    tick: int
+    timings: Timings
+    def __init__(self, index: _Optional[int] = ..., data: _Optional[bytes] = ..., ended: bool = ..., input_id: _Optional[int] = ..., tick: _Optional[int] = ..., timings: _Optional[_Union[Timings, _Mapping]] = ...) -> None: ...
+
+class Timings(_message.Message):
+    __slots__ = ("input_wait", "queue", "model", "encode", "total")
+    INPUT_WAIT_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ENCODE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    input_wait: int
+    queue: int
+    model: int
+    encode: int
+    total: int
+    def __init__(self, input_wait: _Optional[int] = ..., queue: _Optional[int] = ..., model: _Optional[int] = ..., encode: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
+
+class Forked(_message.Message):
+    __slots__ = ("world_token",)
+    WORLD_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    world_token: str
+    def __init__(self, world_token: _Optional[str] = ...) -> None: ...
+
+class Saved(_message.Message):
+    __slots__ = ("blob", "draining")
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    blob: bytes
+    draining: bool
+    def __init__(self, blob: _Optional[bytes] = ..., draining: bool = ...) -> None: ...
+
+class Problem(_message.Message):
+    __slots__ = ("code", "message", "input_id", "retry_ms")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_ID_FIELD_NUMBER: _ClassVar[int]
+    RETRY_MS_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    message: str
+    input_id: int
+    retry_ms: int
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., input_id: _Optional[int] = ..., retry_ms: _Optional[int] = ...) -> None: ...
+
+class GetMetricsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetMetricsResponse(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...

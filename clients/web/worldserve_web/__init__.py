@@ -1,0 +1,1 @@
+"""The browser client, as package data under `page/`."""

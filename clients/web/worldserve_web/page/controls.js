@@ -1,0 +1,136 @@
+// Keyboard, touch, gamepad and mouse, built from the world's description.
+
+/** @import {Input, Key, World} from "./connection.js" */
+
+const MOUSE_PER_PIXEL = 0.002;
+const STICK_THRESHOLD = 0.5;
+// In the standard gamepad layout: the d-pad's button, and the left stick's axis and sign.
+/** @type {Record<string, [number, number, number]>} */
+const DIRECTIONS = {
+  ArrowUp: [12, 1, -1], ArrowDown: [13, 1, 1], ArrowLeft: [14, 0, -1], ArrowRight: [15, 0, 1],
+  KeyW: [12, 1, -1], KeyS: [13, 1, 1], KeyA: [14, 0, -1], KeyD: [15, 0, 1],
+};
+
+/** @param {string} code */
+export const keyLabel = (code) => code.replace(/^(Key|Digit|Arrow)/, "");
+
+export class Controls {
+  /** @type {Key[]} */ #keys = [];
+  /** @type {Map<string, Key>} what is down, by the finger, key or button that holds it */
+  #down = new Map();
+  #mouse = [0, 0];
+  #takesMouse = false;
+  #buttons;
+  #send;
+  #wake;
+
+  /**
+   * @param {HTMLElement} stage Pressing it is the first key.
+   * @param {HTMLElement} buttons Gets a button for each key, when there are several.
+   * @param {(input: Input, isPress: boolean) => void} send
+   * @param {() => boolean} wake Called before each press; false drops the press.
+   */
+  constructor(stage, buttons, send, wake) {
+    this.#buttons = buttons;
+    this.#send = send;
+    this.#wake = wake;
+    addEventListener("keydown", (event) => this.#keyDown(event));
+    addEventListener("keyup", (event) => this.#release(event.code));
+    addEventListener("blur", () => this.releaseAll());
+    addEventListener("pointerup", (event) => this.#release(`pointer${event.pointerId}`));
+    addEventListener("pointercancel", (event) => this.#release(`pointer${event.pointerId}`));
+    stage.addEventListener("pointerdown", (event) => {
+      if (event.button || isTyping(event.target)) return;
+      if (this.#takesMouse && event.pointerType === "mouse") stage.requestPointerLock();
+      if (this.#keys.length === 1) this.#press(`pointer${event.pointerId}`, this.#keys[0]);
+      else this.#wake();
+    });
+    stage.addEventListener("pointermove", (event) => {
+      const steers = document.pointerLockElement === stage || event.pointerType === "touch";
+      if (!steers || !this.#takesMouse) return;
+      this.#mouse[0] += event.movementX * MOUSE_PER_PIXEL;
+      this.#mouse[1] += event.movementY * MOUSE_PER_PIXEL;
+    });
+    const everyPaint = () => {
+      this.#readGamepads();
+      // Once a paint: a gaming mouse's 1,000 events a second would break the rate limit.
+      const [mouse_x, mouse_y] = this.#mouse.splice(0, 2, 0, 0);
+      if (mouse_x || mouse_y) this.sendHeld({ mouse_x, mouse_y });
+      requestAnimationFrame(everyPaint);
+    };
+    everyPaint();
+  }
+
+  /** @param {World} world */
+  configure(world) {
+    this.#keys = world.keys;
+    this.#takesMouse = world.takes_mouse;
+    const buttons = world.keys.length > 1 ? world.keys : [];
+    this.#buttons.replaceChildren(...buttons.map((key) => {
+      const button = document.createElement("button");
+      button.textContent = key.name;
+      button.onpointerdown = (event) => this.#press(`pointer${event.pointerId}`, key);
+      return button;
+    }));
+  }
+
+  /** @param {Input} extra */
+  sendHeld(extra = {}) {
+    this.#send({ keys: this.#held(), ...extra }, false);
+  }
+
+  releaseAll() {
+    for (const source of [...this.#down.keys()]) this.#release(source);
+  }
+
+  #held() {
+    return [...this.#down.values()].filter((key) => !key.momentary).map((key) => key.name);
+  }
+
+  /** @param {KeyboardEvent} event */
+  #keyDown(event) {
+    if (isTyping(event.target) || event.ctrlKey || event.metaKey || event.altKey) return;
+    const key = this.#keys.find(({ bindings }) => bindings.includes(event.code));
+    if (!key && event.code !== "Space") return;
+    if (event.code === "Space" && event.target instanceof HTMLButtonElement) return;
+    event.preventDefault();
+    if (event.repeat) return;
+    if (key) this.#press(event.code, key);
+    else this.#wake();
+  }
+
+  /**
+   * @param {string} source
+   * @param {Key} key
+   */
+  #press(source, key) {
+    if (this.#down.has(source) || !this.#wake()) return;
+    this.#down.set(source, key);
+    this.#send({ keys: [...this.#held(), key.name] }, true);
+    if (key.momentary) this.sendHeld();
+  }
+
+  /** @param {string} source */
+  #release(source) {
+    const key = this.#down.get(source);
+    if (this.#down.delete(source) && !key?.momentary) this.sendHeld();
+  }
+
+  /** Key i is button i, and also any direction that its keyboard bindings name. */
+  #readGamepads() {
+    const pads = document.hasFocus() ? (navigator.getGamepads?.() ?? []) : [];
+    this.#keys.forEach((key, number) => {
+      const directions = key.bindings.map((code) => DIRECTIONS[code]).filter(Boolean);
+      const isDown = pads.some((pad) => pad && (pad.buttons[number]?.pressed || directions.some(
+        ([button, axis, sign]) => pad.buttons[button]?.pressed || pad.axes[axis] * sign > STICK_THRESHOLD,
+      )));
+      if (isDown) this.#press(`pad${number}`, key);
+      else this.#release(`pad${number}`);
+    });
+  }
+}
+
+/** @param {EventTarget | null} target */
+export function isTyping(target) {
+  return target instanceof Element && target.closest("form") !== null;
+}

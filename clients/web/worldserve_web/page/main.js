@@ -1,0 +1,245 @@
+// The page: which state the game is in, and what each control does in it.
+
+/** @import {Frame, Opened, Problem, Start, World} from "./connection.js" */
+import { WorldConnection } from "./connection.js";
+import { Controls, isTyping, keyLabel } from "./controls.js";
+import { Panel } from "./panel.js";
+import { Screen } from "./screen.js";
+
+/** @typedef {"waiting" | "locked" | "stopped" | "ready" | "playing" | "paused" | "over"} State */
+
+const LAST_TAPS_MS = 500; // taps meant for the game that just ended do not start the next
+const MAX_FILE_BYTES = 15 * 2 ** 20, NOTICE_MS = 5000;
+
+const element = (/** @type {string} */ id) => /** @type {any} */ (document.getElementById(id));
+const query = new URLSearchParams(location.search);
+const seed = /^\d+$/.test(query.get("seed") ?? "") ? BigInt(query.get("seed") ?? 0) : undefined;
+
+/** @type {State} */ let state = "waiting";
+/** @type {State} what to return to after a lost connection */ let gameState = "ready";
+/** @type {World | undefined} */ let world;
+let changedAt = 0, survived = 0, best = 0, noticeTimer = 0;
+let restarting = false; // frames of the old game may still come
+
+const panel = new Panel(element("panel"));
+const connection = new WorldConnection(
+  new URL(".", location.href),
+  { opened, frame: (frame) => screen.add(frame), rejected, retrying, failed },
+  { codec: query.get("codec") === "png" ? "png" : "jpeg", quality: 95, start: { seed } },
+);
+const screen = new Screen(element("screen"), painted, () => connection.frameUsed());
+const controls = new Controls(element("stage"), element("keys"), (input, isPress) => {
+  const id = connection.input(input);
+  if (isPress) panel.pressed(id);
+}, wake);
+
+/**
+ * @param {State} next
+ * @param {string} headline
+ * @param {string} detail
+ */
+function show(next, headline = "", detail = "") {
+  if (next !== state) changedAt = performance.now();
+  document.body.dataset.state = state = next;
+  element("headline").textContent = headline;
+  element("detail").textContent = detail;
+  element("pause").textContent = next === "playing" ? "Pause" : "Play";
+  element("actions").disabled = !isConnected();
+}
+
+function isConnected() {
+  return !["waiting", "locked", "stopped"].includes(state);
+}
+
+/** @param {"ready" | "playing" | "paused" | "over"} next */
+function enter(next) {
+  const press = matchMedia("(pointer: coarse)").matches ? "Tap" : "Press Space";
+  const words = {
+    ready: [world?.title, `${press} to start`],
+    playing: [],
+    paused: ["Paused", `${press} to go on`],
+    over: ["Game over", `${survived} frames survived. ${press} to play again`],
+  };
+  show((gameState = next), ...words[next]);
+  connection.pause(next !== "playing");
+  if (next !== "playing") controls.releaseAll();
+  // A long pause outlasts the session, and the connection then continues from this save.
+  if (next === "paused") connection.save().catch(() => {});
+}
+
+/** Called for each press. Returns whether it also goes to the world. */
+function wake() {
+  if (state === "over" && performance.now() - changedAt > LAST_TAPS_MS) restart({ seed });
+  if (state === "ready" || state === "paused") enter("playing");
+  if (state === "stopped") connect();
+  return state === "playing";
+}
+
+/** @param {Start} start */
+function restart(start) {
+  restarting = true;
+  connection.restart(start);
+  enter("ready");
+}
+
+function connect() {
+  show("waiting", "Connecting…");
+  connection.connect();
+}
+
+/**
+ * @param {Opened} message
+ * @param {"new" | "resumed" | "restarted"} how
+ */
+function opened(message, how) {
+  if (how === "new" && world) notice("That game could not be resumed, so this is a new one.");
+  if (how !== "restarted") describe((world = message.world));
+  restarting = false;
+  screen.begin(message.world, message.frame);
+  if (how === "restarted") return;
+  // After a real outage the player is no longer braced for the next pipe.
+  const interrupted = performance.now() - changedAt > 2000 || document.hidden;
+  if (how === "new" || gameState === "ready") enter("ready");
+  else enter(gameState === "over" ? "over" : gameState === "playing" && !interrupted ? "playing" : "paused");
+  controls.sendHeld();
+}
+
+/** @param {World} description */
+function describe(description) {
+  controls.configure(description);
+  document.title = `${description.title}, dreamed · worldserve`;
+  element("title").textContent = description.title;
+  element("model").textContent = description.name;
+  element("stage").style.setProperty("--aspect", description.aspect);
+  element("prompt").hidden = !description.takes_prompt;
+  element("picture").hidden = !description.start_images;
+  const help = description.keys.filter((key) => key.bindings.length)
+    .map((key) => `${key.bindings.map(keyLabel).join(" or ")}: ${key.name}`);
+  if (description.takes_mouse) help.push("Click the picture to steer with the mouse");
+  element("help").textContent = [...help, "Esc: pause"].join(" · ");
+}
+
+/**
+ * @param {Frame} frame
+ * @param {number} arrived
+ */
+function painted(frame, arrived) {
+  panel.painted(frame, arrived);
+  if (state === "over" || restarting) return;
+  best = Math.max(best, (survived = frame.index));
+  element("survived").textContent = survived;
+  element("best").textContent = best;
+  if (frame.ended && isConnected()) enter("over");
+}
+
+/** @param {Problem} problem */
+function rejected(problem) {
+  if (restarting && !problem.input_id) {
+    restarting = false;
+    if (survived) enter("paused");
+  }
+  notice(`That did not work: ${problem.message}.`);
+}
+
+/** @param {Problem} problem */
+function retrying(problem) {
+  if (problem.code === "RESOURCE_EXHAUSTED") {
+    show("waiting", "The server is full", "You will be let in as soon as there is room.");
+  } else if (world) {
+    show("waiting", "Connection lost", "Reconnecting, to go on from here…");
+  } else if (problem.retry_ms) {
+    show("waiting", "Loading the world…", "The server is getting its model ready.");
+  } else {
+    show("waiting", "Cannot reach the server", "Trying again…");
+  }
+}
+
+/** @param {Problem} problem */
+function failed(problem) {
+  if (problem.code === "UNAUTHENTICATED") {
+    show("locked", connection.token ? "That token is wrong" : "This server needs a token");
+    element("token").focus();
+  } else if (problem.code === "DEADLINE_EXCEEDED") {
+    show("stopped", "Still there?", "Tap or press Space to come back.");
+  } else {
+    show("stopped", "The session ended", `${problem.message}. Tap or press Space to try again.`);
+  }
+}
+
+/** @param {string} text */
+function notice(text) {
+  element("notice").textContent = text;
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => element("notice").replaceChildren(), NOTICE_MS);
+}
+
+/**
+ * @param {Blob} blob
+ * @param {string} extension
+ */
+function download(blob, extension) {
+  const href = URL.createObjectURL(blob), name = `${world?.name}-${survived}.${extension}`;
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** @param {File | undefined} file A save, or a picture to start from. */
+async function load(file) {
+  if (!file || !isConnected()) return;
+  if (!file.size) return notice("That file is empty.");
+  if (file.size > MAX_FILE_BYTES) return notice("That file is over 15 MB.");
+  const bytes = new Uint8Array(await file.arrayBuffer());
+  restart(file.type.startsWith("image/") ? { images: [bytes], seed } : { save: bytes });
+}
+
+const pauseIfPlaying = () => state === "playing" && enter("paused");
+const togglePause = () => (state === "playing" ? enter("paused") : wake());
+/** @type {Record<string, () => unknown>} */
+const clicks = {
+  pause: togglePause,
+  restart: () => restart({ seed }),
+  save: () => connection.save().then(
+    (blob) => download(new Blob([blob.slice()]), "world"),
+    (error) => notice(`Not saved: ${error.message}.`),
+  ),
+  load: () => (pauseIfPlaying(), Object.assign(element("file"), { accept: ".world" }).click()),
+  picture: () => (pauseIfPlaying(), Object.assign(element("file"), { accept: "image/*" }).click()),
+  record() {
+    if (screen.isRecording) screen.stopRecording();
+    else screen.startRecording((clip) => download(clip, clip.type.includes("mp4") ? "mp4" : "webm"));
+    element("record").textContent = screen.isRecording ? "Stop clip" : "Record clip";
+  },
+};
+for (const [id, action] of Object.entries(clicks)) {
+  element(id).onclick = (/** @type {MouseEvent} */ event) => {
+    if (event.detail) element(id).blur(); // after a real click, Space is the game's again
+    action();
+  };
+}
+element("file").onchange = () => (load(element("file").files[0]), (element("file").value = ""));
+element("unlock").onsubmit = (/** @type {Event} */ event) => {
+  event.preventDefault();
+  sessionStorage.token = connection.token = element("token").value.trim();
+  element("token").blur();
+  connect();
+};
+element("prompt").onsubmit = (/** @type {Event} */ event) => {
+  event.preventDefault();
+  controls.sendHeld({ prompt: element("words").value });
+  element("words").blur();
+};
+addEventListener("keydown", (event) => event.code === "Escape" && !isTyping(event.target) && togglePause());
+addEventListener("dragover", (event) => event.preventDefault());
+addEventListener("drop", (event) => (event.preventDefault(), load(event.dataTransfer?.files[0])));
+addEventListener("visibilitychange", () => document.hidden && pauseIfPlaying());
+addEventListener("pagehide", () => connection.close());
+addEventListener("pageshow", (event) => event.persisted && connect());
+
+// A fragment never reaches a server's log. It is taken out of the address, which people share.
+const linked = location.hash.match(/^#token=(.+)/)?.[1];
+if (linked) {
+  sessionStorage.token = new URLSearchParams(`t=${linked.replaceAll("+", "%2B")}`).get("t");
+  history.replaceState(null, "", location.pathname + location.search);
+}
+connection.token = sessionStorage.token ?? "";
+connect();

@@ -1,0 +1,61 @@
+// The live figures: frames a second, and where the time from key to screen goes.
+
+/** @import {Frame} from "./connection.js" */
+
+const REFRESH_MS = 250, PRESSES_AVERAGED = 5;
+
+export class Panel {
+  /** @type {number[]} */ #paints = [];
+  /** @type {{id: number, at: number}[]} */ #presses = [];
+  /** @type {Record<string, number>[]} */ #journeys = [];
+  #root;
+
+  /** @param {HTMLElement} root */
+  constructor(root) {
+    this.#root = root;
+    setInterval(() => this.#refresh(), REFRESH_MS);
+  }
+
+  /** @param {number} id */
+  pressed(id) {
+    this.#presses.push({ id, at: performance.now() });
+  }
+
+  /**
+   * @param {Frame} frame
+   * @param {number} arrived
+   */
+  painted({ input_id, timings }, arrived) {
+    if (!timings) return void (this.#presses = []);
+    const now = performance.now();
+    this.#paints.push(now);
+    const press = this.#presses.filter(({ id }) => id <= input_id).at(-1);
+    if (!press) return;
+    this.#presses = this.#presses.filter(({ id }) => id > input_id);
+    const tick = timings.input_wait / 1000, model = timings.model / 1000;
+    const server = timings.total / 1000 - model;
+    const network = Math.max(0, arrived - press.at - tick - model - server);
+    this.#journeys.push({ total: now - press.at, tick, model, server, network, screen: now - arrived });
+    this.#journeys = this.#journeys.slice(-PRESSES_AVERAGED);
+  }
+
+  #refresh() {
+    const paints = (this.#paints = this.#paints.filter((at) => at > performance.now() - 1000));
+    const span = paints[paints.length - 1] - paints[0];
+    this.#show("fps", span ? ((1000 * (paints.length - 1)) / span).toFixed(0) : "–");
+    for (const part of Object.keys(this.#journeys[0] ?? {})) {
+      const mean = this.#journeys.reduce((sum, each) => sum + each[part], 0) / this.#journeys.length;
+      this.#show(part, `${mean.toFixed(part === "total" ? 0 : 1)} ms`);
+      const bar = this.#root.querySelector(`.bar > .${part}`);
+      if (bar instanceof HTMLElement) bar.style.flexGrow = String(mean);
+    }
+  }
+
+  /**
+   * @param {string} name
+   * @param {string} text
+   */
+  #show(name, text) {
+    this.#root.querySelector(`[data-figure=${name}]`)?.replaceChildren(text);
+  }
+}

@@ -1,0 +1,97 @@
+// Decodes frames, paints them at an even pace, and records what it paints.
+
+/** @import {Frame, World} from "./connection.js" */
+/** @typedef {{frame: Frame, arrived: number, bitmap?: ImageBitmap | null}} Waiting */
+
+const CANVAS_HEIGHT = 768; // enlarged here rather than by CSS, so that clips are crisp too
+const PACING_FRAMES = 45;
+
+export class Screen {
+  /** @type {Waiting[]} */ #waiting = [];
+  /** @type {number[]} each recent frame's arrival, less its tick's time */ #delays = [];
+  /** @type {MediaRecorder | undefined} */ #recorder;
+  #canvas;
+  #context;
+  #painted;
+  #used;
+  #periodMs = 0;
+
+  /**
+   * @param {HTMLCanvasElement} canvas
+   * @param {(frame: Frame, arrived: number) => void} painted
+   * @param {() => void} used Called once for each drawn frame, painted or not.
+   */
+  constructor(canvas, painted, used) {
+    this.#canvas = canvas;
+    this.#context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
+    this.#painted = painted;
+    this.#used = used;
+    const everyPaint = () => (this.#paintDue(), requestAnimationFrame(everyPaint));
+    everyPaint();
+  }
+
+  /**
+   * Drop what is waiting, and show a world's first picture.
+   * @param {World} world
+   * @param {Frame} frame
+   */
+  begin(world, frame) {
+    const height = Math.max(CANVAS_HEIGHT, world.height), width = Math.round(height * world.aspect);
+    if (this.#canvas.width !== width || this.#canvas.height !== height) {
+      Object.assign(this.#canvas, { width, height });
+    }
+    this.#context.imageSmoothingEnabled = world.height > CANVAS_HEIGHT / 3;
+    this.#periodMs = (1000 * world.frames_per_step) / world.fps;
+    this.#waiting.splice(0).forEach((entry) => this.#discard(entry));
+    this.#delays = [];
+    this.add(frame);
+  }
+
+  /** @param {Frame} frame */
+  add(frame) {
+    /** @type {Waiting} */
+    const entry = { frame, arrived: performance.now() };
+    this.#waiting.push(entry);
+    if (frame.timings) this.#delays.push(entry.arrived - frame.tick * this.#periodMs);
+    this.#delays = this.#delays.slice(-PACING_FRAMES);
+    createImageBitmap(new Blob([frame.data])).catch(() => null).then((bitmap) => (entry.bitmap = bitmap));
+  }
+
+  get isRecording() {
+    return this.#recorder !== undefined;
+  }
+
+  /** @param {(clip: Blob) => void} finished Called after `stopRecording`. */
+  startRecording(finished) {
+    this.#recorder = new MediaRecorder(this.#canvas.captureStream(), { videoBitsPerSecond: 4e6 });
+    this.#recorder.ondataavailable = (event) => finished(event.data);
+    this.#recorder.start();
+  }
+
+  stopRecording() {
+    this.#recorder?.stop();
+    this.#recorder = undefined;
+  }
+
+  /** Each frame waits as long after its tick as the slower ones take, but never a whole period. */
+  #paintDue() {
+    const delays = [...this.#delays].sort((a, b) => a - b);
+    const delay = Math.min(delays[Math.floor(delays.length * 0.9)], delays[0] + this.#periodMs);
+    const now = performance.now();
+    const notYet = this.#waiting.findIndex(({ frame, bitmap }) =>
+      bitmap === undefined || (frame.timings && now < frame.tick * this.#periodMs + delay));
+    const due = this.#waiting.splice(0, notYet < 0 ? Infinity : notYet);
+    const newest = due.at(-1);
+    if (newest?.bitmap) {
+      this.#context.drawImage(newest.bitmap, 0, 0, this.#canvas.width, this.#canvas.height);
+      this.#painted(newest.frame, newest.arrived);
+    }
+    due.forEach((entry) => this.#discard(entry));
+  }
+
+  /** @param {Waiting} entry */
+  #discard({ frame, bitmap }) {
+    bitmap?.close();
+    if (frame.timings) this.#used();
+  }
+}

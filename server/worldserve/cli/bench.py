@@ -1,0 +1,33 @@
+from typing import Annotated
+
+import typer
+
+from worldserve.cli import options
+
+
+def bench(
+    model: options.Model = options.DEFAULT_MODEL,
+    seconds: Annotated[float, typer.Option(min=0, help="Of timing, for each row.")] = 2,
+    baselines: Annotated[bool, typer.Option(help="Also time the plain streamer.")] = True,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    compile: options.Compile = True,
+    fp8_linears: options.Fp8Linears = False,
+    fp8_shelf: options.Fp8Shelf = False,
+    threads: Annotated[int | None, typer.Option(min=1, help="By default, all cores.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Time the engine beside the plain streamer. A preset's name gives it random weights."""
+    import torch
+
+    from worldserve.measure.bench import run_bench
+    from worldserve.models.device import Runtime
+    from worldserve.models.loading import load_checkpoint
+
+    if threads:
+        torch.set_num_threads(threads)
+    runtime = Runtime.choose(
+        device, precision, compile=compile, fp8_linears=fp8_linears, fp8_shelf=fp8_shelf
+    )
+    checkpoint = load_checkpoint(model, bare_presets=True)
+    options.print_figures(run_bench(checkpoint, runtime, seconds, baselines), json)

@@ -1,0 +1,66 @@
+import os
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from worldserve.addresses import join_address, listen
+from worldserve.cli import options
+from worldserve.logs import log_as_json
+from worldserve.service.access import Access, Tls
+
+if TYPE_CHECKING:
+    from worldserve.gateway.app import GatewaySettings
+
+
+def gateway(
+    server: Annotated[str, typer.Option(help="The gRPC service's HOST:PORT.")] = "127.0.0.1:50051",
+    server_tls: Annotated[bool, typer.Option("--server-tls", help="Reach it over TLS.")] = False,
+    host: options.Host = "127.0.0.1",
+    port: options.Port = 8000,
+    token_file: options.TokenFile = None,
+    open_access: options.OpenAccess = False,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    allow_origin: options.AllowOrigin = None,
+) -> None:
+    """Serve the page and WebSockets in front of a server that runs elsewhere."""
+    from worldserve.gateway.process import run_alone
+
+    log_as_json()
+    settings = gateway_settings(
+        server, host, token_file, open_access, tls_cert, tls_key, allow_origin, server_tls
+    )
+    listener = listen(host, port, "--port")
+    print(f"Play at {page_url(listener, settings)}", flush=True)
+    run_alone(listener, settings)
+
+
+def gateway_settings(
+    server: str,
+    host: str,
+    token_file: Path | None,
+    open_access: bool,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    allow_origin: list[str] | None,
+    server_tls: bool = False,
+) -> "GatewaySettings":
+    from worldserve.gateway.app import GatewaySettings
+
+    access = Access.configure(host, os.environ.get("WORLDSERVE_TOKEN"), token_file, open_access)
+    return GatewaySettings(
+        server,
+        server_tls,
+        access,
+        Tls.configure(tls_cert, tls_key),
+        tuple(origin.rstrip("/") for origin in allow_origin or ()),
+        local_only=not (open_access or access.digests),
+    )
+
+
+def page_url(listener: socket.socket, settings: "GatewaySettings") -> str:
+    host, port = listener.getsockname()[:2]
+    host = "localhost" if host in ("0.0.0.0", "::") else host
+    return f"http{'s' if settings.tls else ''}://{join_address(host, port)}/"

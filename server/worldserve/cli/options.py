@@ -1,0 +1,107 @@
+"""Flags and output that several commands share."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from worldserve.errors import WorldserveError
+
+DEFAULT_MODEL = "flappy-mini"
+
+Model = Annotated[
+    str,
+    typer.Argument(
+        envvar="WORLDSERVE_MODEL",
+        help="A checkpoint folder, a hub id, a bundled world, or random:PRESET.",
+    ),
+]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[
+    Literal["auto", "fp32", "bf16", "fp16"],
+    typer.Option(help="auto is bf16 where the hardware is fast at it."),
+]
+Compile = Annotated[bool, typer.Option(help="Use torch.compile, if there is a C++ compiler.")]
+Fp8Linears = Annotated[bool, typer.Option(help="Run the blocks' linear layers in FP8.")]
+Fp8Shelf = Annotated[bool, typer.Option(help="Keep k and v in 8 bits, for half the memory.")]
+Host = Annotated[str, typer.Option(help="Any but loopback needs a token or --open-access.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="For the page, WebSockets and metrics.")]
+TokenFile = Annotated[
+    Path | None, typer.Option(help="Accepted tokens, one a line. WORLDSERVE_TOKEN adds one.")
+]
+OpenAccess = Annotated[bool, typer.Option("--open-access", help="Let anyone in, with no token.")]
+TlsCert = Annotated[Path | None, typer.Option(help="A PEM certificate chain, to serve TLS.")]
+TlsKey = Annotated[Path | None, typer.Option(help="Its PEM private key.")]
+AllowOrigin = Annotated[
+    list[str] | None, typer.Option(help="Another site whose pages may connect: https://host.")
+]
+Address = Annotated[str, typer.Argument(help="HOST:PORT for gRPC, or the page's URL.")]
+Tls = Annotated[bool, typer.Option("--tls", help="Reach gRPC over TLS.")]
+TlsCa = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="A PEM file to trust, for TLS.")
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1)]
+Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise WorldserveError(
+            f"this command needs {error.name}: in a clone, run pip install '.[{extra}]'"
+        ) from None
+
+
+@contextmanager
+def progress(title: str, *, quiet: bool = False) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function that takes the share done and a few words. A log gets a line each 5%."""
+    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+    columns = (BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False))
+    logged = 0
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(title, total=1)
+
+        def show(done: float, words: str) -> None:
+            nonlocal logged
+            bar.update(task, completed=done, description=f"{title}: {words}")
+            if not console.is_terminal and int(20 * done) > logged:
+                logged, left = int(20 * done), bar.tasks[0].time_remaining
+                console.print(
+                    f"{title}: {done:.0%}, {words}" + (f", {left:.0f} s left" if left else "")
+                )
+
+        yield show
+
+
+def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
+    """A list of records is printed as a table."""
+    if as_json:
+        print(json.dumps(figures, indent=2))
+        return
+    console = Console(markup=False, highlight=False, width=120)
+    plain, tables = Table.grid(padding=(0, 2)), []
+    for name, value in figures.items():
+        if isinstance(value, list):
+            tables.append(table := Table(*value[0], box=box.SIMPLE))
+            for record in value:
+                table.add_row(*map(_text, record.values()))
+        else:
+            plain.add_row(name, _text(value))
+    console.print(plain, *tables)
+
+
+def _text(value: object) -> str:
+    return (
+        f"{value:.4g}" if isinstance(value, float) else "-" if value in (None, {}) else str(value)
+    )

@@ -1,0 +1,127 @@
+import asyncio
+import gc
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from worldserve.addresses import join_address, listen
+from worldserve.cli import options
+from worldserve.cli.gateway import gateway_settings, page_url
+from worldserve.engine.engine import Engine
+from worldserve.engine.roster import Quotas
+from worldserve.errors import FaultError, WorldserveError
+from worldserve.logs import log_as_json
+from worldserve.models.interface import WorldModel
+
+if TYPE_CHECKING:
+    from worldserve.service.server import ServerSettings
+
+
+def serve(
+    model: options.Model = options.DEFAULT_MODEL,
+    host: options.Host = "127.0.0.1",
+    port: options.Port = 8000,
+    grpc_port: Annotated[int, typer.Option(min=0, max=65535)] = 50051,
+    max_sessions: Annotated[
+        int | None, typer.Option(min=1, help="By default, from memory and measured step time.")
+    ] = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    compile: options.Compile = True,
+    fp8_linears: options.Fp8Linears = False,
+    fp8_shelf: options.Fp8Shelf = False,
+    threads: Annotated[
+        int | None, typer.Option(min=1, help="For the model. By default, half the cores.")
+    ] = None,
+    token_file: options.TokenFile = None,
+    open_access: options.OpenAccess = False,
+    sessions_per_token: Annotated[int | None, typer.Option(min=1, help="Forks included.")] = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    allow_origin: options.AllowOrigin = None,
+    idle_seconds: Annotated[float, typer.Option(min=0.1, help="Ends a silent session.")] = 300,
+    grace_seconds: Annotated[float, typer.Option(min=0, help="For clients, on SIGTERM.")] = 10,
+) -> None:
+    """Serve a world over gRPC, with the page and WebSockets in front."""
+    import uvloop
+
+    from worldserve.gateway.process import child_gateway
+    from worldserve.service.server import ServerSettings
+
+    def load() -> WorldModel:
+        from worldserve.models.device import Runtime, leave_cores_free
+        from worldserve.models.loading import load_model
+
+        leave_cores_free(threads)
+        runtime = Runtime.choose(
+            device, precision, compile=compile, fp8_linears=fp8_linears, fp8_shelf=fp8_shelf
+        )
+        loaded = load_model(model, runtime, max_sessions)
+        first_time = " (the first start takes a minute)" if runtime.compile else ""
+        print(f"Warming up {loaded.description.name} on {runtime}{first_time}", flush=True)
+        return loaded
+
+    log_as_json()
+    with tempfile.TemporaryDirectory(prefix="worldserve-") as private:
+        local_socket = f"{private}/grpc"
+        front = gateway_settings(
+            f"unix:{local_socket}", host, token_file, open_access, tls_cert, tls_key, allow_origin
+        )
+        quotas = Quotas(max_sessions, sessions_per_token)
+        settings = ServerSettings(
+            host,
+            grpc_port,
+            front.access,
+            front.tls,
+            quotas,
+            idle_seconds,
+            grace_seconds,
+            local_socket,
+        )
+        listener = listen(host, port, "--port")
+        url = page_url(listener, front)
+        with child_gateway(listener, front) as child:
+            failure = uvloop.run(_run(load, settings, url, child.sentinel))
+    _exit_at_once(failure)
+
+
+async def _run(
+    load: Callable[[], WorldModel], settings: "ServerSettings", url: str, gateway_exit: int
+) -> WorldserveError | None:
+    from worldserve.service.server import Server
+
+    loop, server = asyncio.get_running_loop(), Server(load, settings)
+
+    def on_gateway_exit() -> None:
+        loop.remove_reader(gateway_exit)
+        server.stop(FaultError("the gateway's process has exited"))
+
+    def announce(engine: Engine) -> None:
+        gc.freeze()  # a full collection over torch's million objects would stall every player
+        print(
+            f"Room for {engine.scheduler.realtime_capacity} real-time players in "
+            f"{engine.model.slots} slots; off the reference by {engine.reference_error:.1e}\n"
+            f"gRPC at {join_address(settings.host, server.port)}\nPlay at {url}",
+            flush=True,
+        )
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, server.stop)
+    loop.add_reader(gateway_exit, on_gateway_exit)
+    try:
+        await server.run(announce)
+    except WorldserveError as error:
+        return error
+    return None
+
+
+def _exit_at_once(failure: WorldserveError | None) -> NoReturn:
+    """Python's own exit would wait for, or crash in, a device thread that hangs or compiles."""
+    if failure:
+        print(f"worldserve: {failure}", file=sys.stderr, flush=True)
+    os._exit(1 if failure else 0)

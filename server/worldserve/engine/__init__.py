@@ -1,0 +1,1 @@
+"""Sessions, their scheduler, and the one thread that drives the device."""

@@ -1,0 +1,54 @@
+"""What the engine tells a session's stream."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from worldserve.errors import WorldserveError
+from worldserve.models.interface import Picture
+
+
+@dataclass(frozen=True, slots=True)
+class Drawn:
+    """Times are seconds on the engine's clock."""
+
+    picture: Picture
+    input_id: int = 0
+    tick: int = 0
+    input_wait: float = 0.0
+    due: float = 0.0
+    began: float = 0.0
+    finished: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    seed: int
+    world_token: str
+    latest: Drawn
+
+
+@dataclass(frozen=True, slots=True)
+class Forked:
+    world_token: str
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    blob: bytes
+    draining: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    error: WorldserveError
+    input_id: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """A session's last event."""
+
+    error: WorldserveError | None = None
+
+
+Event: TypeAlias = Drawn | Opened | Forked | Saved | Rejected | Ended

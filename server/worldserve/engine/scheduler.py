@@ -1,0 +1,135 @@
+"""Decides what the device does next. No torch, I/O or clock: the time is always passed in."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+from worldserve.engine.costs import Costs
+from worldserve.engine.events import Event
+from worldserve.engine.roster import Quotas, Roster
+from worldserve.engine.sessions import MOST_CREDITS, Chore, Clock, Session, Step, Task, World
+from worldserve.errors import FullError, WorldGoneError
+from worldserve.models.interface import Action, Description, Start
+
+Batch: TypeAlias = list[tuple[Session, Step]]
+
+# Real time comes first, but once other work has waited this long it gets one turn.
+PATIENCE_SECONDS = 0.1
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread any number of slots evenly over a period
+
+
+class Scheduler:
+    def __init__(self, description: Description, slots: int, costs: Costs, quotas: Quotas) -> None:
+        self.roster = Roster(slots, quotas.per_owner)
+        self.costs = costs
+        self.skipped_ticks = 0
+        self._description, self._slots, self._quotas = description, slots, quotas
+        self._last_background_turn = -math.inf
+
+    @property
+    def realtime_capacity(self) -> int:
+        return self._quotas.realtime or min(self._slots, self.costs.realtime_capacity)
+
+    def open(
+        self,
+        notify: Callable[[Event], None],
+        now: float,
+        *,
+        realtime: bool,
+        start: Start,
+        owner: str = "",
+        world_token: str = "",
+    ) -> tuple[Session, Session | None]:
+        """Admit a session. Also returns the session that it took the world from, if any."""
+        world = self.roster.find(world_token, owner)
+        if world_token and not world and start.save is None:
+            raise WorldGoneError("that world is not here: it has expired or been closed")
+        if realtime:
+            self._admit_realtime(world)
+        chore = Chore(Task.ATTACH if world else Task.BEGIN, now, start)
+        world = world or self.roster.take(owner)
+        session = Session(world, notify, self._new_clock(world.slot, now) if realtime else None)
+        session.queue.append(chore)
+        displaced, world.session, world.is_fork = world.session, session, False
+        return session, displaced
+
+    def _admit_realtime(self, resumed: World | None) -> None:
+        others = [s for s in self.roster.sessions() if s.clock and s.world is not resumed]
+        if len(others) >= self.realtime_capacity:
+            raise FullError(f"the server is full: it keeps {len(others)} real-time players on time")
+
+    def _new_clock(self, slot: int, now: float) -> Clock:
+        period = self._description.step_seconds
+        return Clock((now // period + slot * _GOLDEN % 1) * period, period)
+
+    def input(self, session: Session, action: Action, input_id: int, now: float) -> None:
+        if session.clock:
+            session.controls.apply(action, input_id, now)
+        else:
+            session.queue.append(Step(action, input_id, now))
+
+    def pace(
+        self,
+        session: Session,
+        now: float,
+        *,
+        credits: int = 0,
+        paused: bool | None = None,
+        opened: bool = False,
+    ) -> bool:
+        """Change what decides whether a session's clock runs. Returns whether that started it."""
+        was_ticking = session.is_ticking
+        session.credits = min(session.credits + credits, MOST_CREDITS)
+        session.paused = session.paused if paused is None else paused
+        session.opened |= opened
+        if session.clock and session.is_ticking and not was_ticking:
+            session.clock.skip_to(now)
+            return True
+        return False
+
+    def leave(self, session: Session, now: float, *, park: bool) -> None:
+        if not session.is_live:
+            return
+        if park and session.world.latest:
+            self.roster.park(session.world, now)
+        else:
+            self.roster.release(session.world)
+
+    def next_tick(self) -> float:
+        clocks = (s.clock for s in self.roster.sessions() if s.is_ticking)
+        return min((clock.due for clock in clocks if clock), default=math.inf)
+
+    def choose(self, now: float) -> Batch | tuple[Session, Chore] | None:
+        sessions = self.roster.sessions()
+        ticking = [(s, s.clock) for s in sessions if s.clock and s.is_ticking]
+        due = sorted((pair for pair in ticking if pair[1].due <= now), key=lambda pair: pair[1].due)
+        waiting = sorted((s for s in sessions if s.queue), key=lambda s: s.waiting_since)
+        if waiting and due:
+            waited = now - max(waiting[0].waiting_since, self._last_background_turn)
+            due = due if waited < PATIENCE_SECONDS else []
+        if due:
+            batch = [self._tick(*pair, now) for pair in due[: self.costs.max_batch]]
+        elif waiting:
+            self._last_background_turn = now
+            if isinstance(chore := waiting[0].queue[0], Chore):
+                waiting[0].advance(now)
+                return waiting[0], chore
+            limit = self.costs.brief_batch if ticking else self.costs.max_batch
+            batch = self._lockstep(waiting, limit, now)
+        else:
+            return None
+        return sorted(batch, key=lambda entry: entry[0].world.slot)
+
+    def _tick(self, session: Session, clock: Clock, now: float) -> tuple[Session, Step]:
+        self.skipped_ticks += clock.drop_stale(now)
+        step = session.controls.take(clock.tick, clock.due)
+        clock.tick += 1
+        session.credits -= self._description.frames_per_step
+        return session, step
+
+    def _lockstep(self, waiting: list[Session], limit: int, now: float) -> Batch:
+        heads = ((session, session.queue[0]) for session in waiting)
+        batch = [(session, head) for session, head in heads if isinstance(head, Step)][:limit]
+        for session, _ in batch:
+            session.advance(now)
+        return batch

@@ -1,0 +1,131 @@
+"""Worlds, the sessions that play them, and what those ask for. No torch, I/O or clock."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from worldserve.engine.events import Drawn, Event
+from worldserve.models.interface import Action, Start
+
+MOST_CREDITS = 64
+
+
+@dataclass(eq=False)
+class World:
+    """A slot in use. With no session, it is parked."""
+
+    slot: int
+    token: str
+    owner: str  # who it counts against
+    seed: int = 0
+    latest: Drawn | None = None  # None until the model has opened it
+    session: "Session | None" = None
+    expires: float = math.inf
+    is_fork: bool = False  # and not claimed yet
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    action: Action
+    input_id: int
+    due: float  # the tick; in lockstep, the input's arrival
+    tick: int = 0
+    input_wait: float = 0.0
+
+
+class Task(Enum):
+    BEGIN = auto()  # open the slot, or restart it
+    ATTACH = auto()  # continue a world that is already there
+    FORK = auto()
+    SAVE = auto()
+    DRAIN = auto()  # save, then end
+    CLOSE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Chore:
+    """Device work other than a step."""
+
+    task: Task
+    due: float
+    start: Start = field(default_factory=Start)
+
+
+class Controls:
+    """A real-time player's inputs between two ticks."""
+
+    def __init__(self) -> None:
+        self._held: frozenset[str] = frozenset()
+        self._pending = Action()
+        self._input_id = 0
+        self._arrived: float | None = None
+
+    def apply(self, action: Action, input_id: int, now: float) -> None:
+        pending = self._pending
+        self._pending = Action(
+            pending.keys | action.keys,  # so that no press is lost, however short
+            (pending.mouse[0] + action.mouse[0], pending.mouse[1] + action.mouse[1]),
+            pending.prompt if action.prompt is None else action.prompt,
+        )
+        self._held, self._input_id, self._arrived = action.keys, input_id, now
+
+    def take(self, tick: int, due: float) -> Step:
+        pending, wait = self._pending, 0.0 if self._arrived is None else max(0, due - self._arrived)
+        self._pending, self._arrived = Action(), None
+        action = Action(pending.keys | self._held, pending.mouse, pending.prompt)
+        return Step(action, self._input_id, due, tick, wait)
+
+
+@dataclass
+class Clock:
+    """Ticks lie on a fixed grid, so lateness never adds up to drift."""
+
+    origin: float
+    period: float
+    tick: int = 0  # the next one
+
+    @property
+    def due(self) -> float:
+        return self.origin + self.tick * self.period
+
+    def skip_to(self, now: float) -> None:
+        """After a wait, go on with the first tick that is not in the past."""
+        self.tick = max(self.tick, math.ceil((now - self.origin) / self.period))
+
+    def drop_stale(self, now: float) -> int:
+        """Give up the ticks whose frames could no longer be on time; a burst would help nobody."""
+        stale = max(0, math.floor((now - self.due) / self.period))
+        self.tick += stale
+        return stale
+
+
+@dataclass(eq=False)
+class Session:
+    world: World
+    notify: Callable[[Event], None]  # for whoever delivers events; the engine never calls it
+    clock: Clock | None  # None in lockstep
+    queue: deque[Step | Chore] = field(default_factory=deque)
+    controls: Controls = field(default_factory=Controls)
+    credits: int = 0
+    paused: bool = False
+    opened: bool = False
+    served_at: float = -math.inf
+
+    @property
+    def waiting_since(self) -> float:
+        """Not simply the oldest request's age, or whoever queues the most would always go first."""
+        return max(self.queue[0].due, self.served_at)
+
+    def advance(self, now: float) -> None:
+        self.queue.popleft()
+        self.served_at = now
+
+    @property
+    def is_live(self) -> bool:
+        return self.world.session is self
+
+    @property
+    def is_ticking(self) -> bool:
+        return self.opened and self.credits > 0 and not self.paused

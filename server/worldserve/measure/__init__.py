@@ -1,0 +1,1 @@
+"""Instruments: the benchmark and the load tester."""

@@ -1,0 +1,102 @@
+"""Simulated players. They press keys on their own schedule, whatever the server does."""
+
+import asyncio
+import math
+import random
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from worldserve.measure.tally import Arrival, Press, Visit
+from worldserve.measure.websocket import WebSocketConnection
+from worldserve_client import AsyncClient, AsyncWorld, WorldError, requests
+from worldserve_client.transport import Connection
+from worldserve_client.world import Link
+
+PRESSES_PER_SECOND = 2.0
+OPEN_SECONDS = 10.0
+LINGER_PERIODS = 3  # after leaving time, for the last frames that were due
+
+
+@dataclass(frozen=True)
+class Target:
+    address: str  # HOST:PORT for gRPC, or a URL for a gateway
+    token: str | None = None
+    tls: bool = False
+    authority: Path | None = None
+    codec: requests.Codec = "jpeg"
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[AsyncWorld]:
+        """A real-time world on a connection of its own, as a real player has."""
+        client: AsyncClient | None = None
+        connection: Connection
+        if "://" in self.address:
+            connection = WebSocketConnection(self.address, self.token, self.authority)
+        else:
+            connection = client = AsyncClient(
+                self.address, token=self.token, tls=self.authority or self.tls
+            )
+        link = Link(connection, OPEN_SECONDS, OPEN_SECONDS)
+        try:
+            yield await link.open(requests.opening(realtime=True, codec=self.codec))
+        finally:
+            await link.close()
+            if client:
+                await client.close()
+
+
+async def play(
+    target: Target, joins: float, leaves: float, churn: float | None, seed: int, visits: list[Visit]
+) -> None:
+    """One seat. With churn, its player is replaced after that many seconds on average."""
+    rng = random.Random(seed)
+    await asyncio.sleep(joins - time.monotonic())
+    while (now := time.monotonic()) < leaves:
+        visit = Visit(now, min(leaves, now + rng.expovariate(1 / churn)) if churn else leaves)
+        visits.append(visit)
+        try:
+            async with target.open() as world:
+                await _visit(world, visit, rng)
+        except WorldError as error:
+            visit.failure = f"{error.code}: {error}"
+            await asyncio.sleep(min(error.retry_seconds or 1, visit.ended - time.monotonic()))
+            visit.ended = min(visit.ended, time.monotonic())
+
+
+async def _visit(world: AsyncWorld, visit: Visit, rng: random.Random) -> None:
+    description = world.description
+    visit.opened, visit.period = time.monotonic(), description.frames_per_step / description.fps
+    unanswered: deque[tuple[int, float]] = deque()
+
+    async def press_keys() -> None:
+        while True:
+            await asyncio.sleep(rng.expovariate(PRESSES_PER_SECOND))
+            keys = [rng.choice(description.keys).name] if description.keys else []
+            # A tap is two inputs, and the first is the one that shows.
+            unanswered.append((world.tap(*keys) - 1, time.monotonic()))
+
+    presser = asyncio.create_task(press_keys())
+    stay = visit.ended + LINGER_PERIODS * visit.period - time.monotonic()
+    try:
+        async with asyncio.timeout(stay) as staying:
+            async for frame in world:
+                now, timings = time.monotonic(), frame.timings
+                visit.arrivals.append(Arrival(now, frame.tick, timings.total / 1e6))
+                visit.received_bytes += len(frame.data)
+                while unanswered and unanswered[0][0] <= frame.input_id:
+                    _, at = unanswered.popleft()
+                    visit.presses.append(
+                        Press(at, now - at, now - at - (timings.input_wait + timings.total) / 1e6)
+                    )
+    except TimeoutError:
+        if not staying.expired():
+            raise
+    finally:
+        presser.cancel()
+        # A key that never showed took at least this long.
+        now = time.monotonic()
+        visit.presses += [Press(at, now - at, math.inf) for _, at in unanswered]

@@ -1,0 +1,93 @@
+"""Turns what each session saw into on-time shares and latencies. No I/O or clock."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Arrival(NamedTuple):
+    at: float  # on the tester's clock, as all times here
+    tick: int
+    in_server: float  # from the tick to the send, by the server's own account
+
+
+class Press(NamedTuple):
+    at: float
+    to_frame: float
+    on_wire: float  # the part of `to_frame` that the server does not account for
+
+
+@dataclass
+class Visit:
+    """One session's log. Its player was there from `began` to `ended`, served or not."""
+
+    began: float
+    ended: float = math.inf
+    opened: float | None = None
+    period: float = 0.0
+    failure: str | None = None
+    arrivals: list[Arrival] = field(default_factory=list)
+    presses: list[Press] = field(default_factory=list)
+    received_bytes: int = 0
+
+    def delays(self) -> list[tuple[float, float]]:
+        """Each frame's tick on our clock, and how long after that tick it arrived.
+
+        The grid of ticks is fixed by the frame that spent least time outside the server, taken to
+        have spent half the quickest round trip there. So late frames cannot move it.
+        """
+        one_way = min((p.on_wire for p in self.presses if p.on_wire < math.inf), default=0.0) / 2
+        delays: list[tuple[float, float]] = []
+        for run in self._runs():
+            origin = min(at - inside - tick * self.period for at, tick, inside in run) - max(
+                0, one_way
+            )
+            ticks = [origin + arrival.tick * self.period for arrival in run]
+            delays += [(tick, arrival.at - tick) for tick, arrival in zip(ticks, run, strict=True)]
+        return delays
+
+    def _runs(self) -> list[list[Arrival]]:
+        """A resumed session counts its ticks anew."""
+        runs: list[list[Arrival]] = []
+        for arrival in self.arrivals:
+            if not runs or arrival.tick <= runs[-1][-1].tick:
+                runs.append([])
+            runs[-1].append(arrival)
+        return runs
+
+
+def percentiles(name: str, seconds: list[float]) -> dict[str, float | None]:
+    return {
+        f"{name}_p{rank}_ms": float(np.percentile(seconds, rank)) * 1e3 if seconds else None
+        for rank in (50, 99)
+    }
+
+
+def tally(
+    visits: list[Visit], began: float, ended: float, period: float
+) -> dict[str, float | None]:
+    """Figures for the ticks from `began` to `ended`.
+
+    A frame is due at every tick while a player is there, whether or not the server drew one. A
+    session is owed frames from when it opens; one that never opens, from when it asked.
+    """
+    due, delays, presses = 0, [], []
+    for visit in visits:
+        first = max(began, visit.began if visit.opened is None else visit.opened)
+        last = min(ended, visit.ended)
+        known = visit.delays()
+        phase = known[0][0] if known else first
+        due += max(0, math.ceil((last - phase) / period) - math.ceil((first - phase) / period))
+        delays += [delay for tick, delay in known if first <= tick < last]
+        presses += [press.to_frame for press in visit.presses if first <= press.at < last]
+    on_time = sum(delay <= period for delay in delays)
+    return {
+        "frames_due": due,
+        "frames": len(delays),
+        "on_time": min(1.0, on_time / due) if due else 0.0,
+        "total_fps": len(delays) / (ended - began),
+        **percentiles("key_to_frame", presses),
+        **percentiles("tick_to_frame", delays),
+    }

@@ -1,0 +1,1 @@
+"""The interface that the engine sees, and the model families behind it."""

@@ -1,0 +1,1 @@
+"""A frame-causal diffusion transformer on raw pixels."""

@@ -1,0 +1,102 @@
+"""A pixel checkpoint: `config.json`, `weights.safetensors` and `starts.safetensors`."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from worldserve.errors import CheckpointError, explain
+from worldserve.files import write_atomically
+from worldserve.models.pixel.config import PixelConfig
+from worldserve.models.pixel.network import Network
+
+
+@dataclass
+class Checkpoint:
+    config: PixelConfig
+    network: Network  # fp32, on the CPU
+    start_frames: Tensor  # uint8 [starts, frames, S, S, 3]; a game begins by pushing one row
+    start_actions: Tensor  # int64 [starts, frames]: the action that made each frame
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / "config.json"
+        try:
+            config = PixelConfig.model_validate_json(path.read_text("utf-8-sig"))
+            path = folder / "weights.safetensors"
+            network = _network_from(load_file(path), config)
+            path = folder / "starts.safetensors"
+            return cls(config, network, *_starts_from(load_file(path), config))
+        except FileNotFoundError:
+            raise CheckpointError(f"{path} is missing") from None
+        except (OSError, ValueError, SafetensorError) as error:
+            raise CheckpointError(f"cannot load {path}: {explain(error)}") from None
+
+    @classmethod
+    def random(cls, config: PixelConfig, seed: int = 0) -> Self:
+        """Weights that are nowhere zero, for tests and timing."""
+        sizes = config.network
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            network = Network(sizes).requires_grad_(False)
+            # Coarse blocks compress like a game's frame, where white noise would not.
+            coarse = torch.randint(256, (2, sizes.memory, 4, 4, 3), dtype=torch.uint8)
+            rows = torch.arange(sizes.size) * 4 // sizes.size
+            actions = torch.randint(sizes.actions, (2, sizes.memory))
+        return cls(config, network, coarse[:, :, rows][:, :, :, rows], actions)
+
+    def write(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
+        weights = {name: tensor.to("cpu", dtype) for name, tensor in self._weights().items()}
+        starts = {"frames": self.start_frames.contiguous(), "actions": self.start_actions}
+        write_atomically(folder / "weights.safetensors", save(weights))
+        write_atomically(folder / "starts.safetensors", save(starts))
+        write_atomically(
+            folder / "config.json", f"{self.config.model_dump_json(indent=2)}\n".encode()
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Names these weights in a save, whatever device and precision serve them."""
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self._weights().items()):
+            digest.update(name.encode())
+            digest.update(tensor.numpy().astype("<f4", copy=False).data)
+        return digest.hexdigest()[:32]
+
+    def _weights(self) -> dict[str, Tensor]:
+        return self.network.state_dict()
+
+
+def _network_from(weights: dict[str, Tensor], config: PixelConfig) -> Network:
+    network = Network(config.network).requires_grad_(False)
+    wanted = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+    found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
+    if misfits := sorted({name for name, _ in wanted.items() ^ found.items()}):
+        name = misfits[0]
+        raise ValueError(
+            f"{len(misfits)} tensors do not fit config.json, such as {name}: "
+            f"{found.get(name, 'absent')} in the file, {wanted.get(name, 'absent')} by the config"
+        )
+    for name, tensor in weights.items():
+        if not tensor.isfinite().all():
+            raise ValueError(f"{name} holds values that are not finite")
+    network.load_state_dict(weights)
+    return network
+
+
+def _starts_from(tensors: dict[str, Tensor], config: PixelConfig) -> tuple[Tensor, Tensor]:
+    size, action_count = config.network.size, config.network.actions
+    if tensors.keys() != {"frames", "actions"}:
+        raise ValueError("it must hold the tensors 'frames' and 'actions'")
+    frames, actions = tensors["frames"], tensors["actions"].long()
+    if frames.dtype != torch.uint8 or frames.shape[2:] != (size, size, 3) or not frames.numel():
+        raise ValueError(f"frames must be uint8 [starts, frames, {size}, {size}, 3]")
+    if actions.shape != frames.shape[:2] or actions.min() < 0 or actions.max() >= action_count:
+        raise ValueError(f"actions must hold one number below {action_count} for each frame")
+    return frames, actions

@@ -1,0 +1,127 @@
+"""The pixel family's `config.json`, and its presets."""
+
+from typing import Annotated, Literal, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+
+from worldserve.models.interface import Key, Settings
+
+Byte = Annotated[int, Field(ge=0, le=255)]
+Pixels = TypeVar("Pixels", Tensor, NDArray[np.generic])
+
+
+class NetworkConfig(Settings):
+    size: PositiveInt = 128
+    patch: PositiveInt = 8
+    width: PositiveInt = 768
+    depth: PositiveInt = 16
+    heads: PositiveInt = 12
+    actions: PositiveInt = 2  # action 0 presses nothing
+    memory: PositiveInt = 15  # past frames that a frame attends to
+    predicts: Literal["slope", "frame"] = "slope"
+    centred: bool = False  # work on the difference from the mean frame, and fade noisy input
+    die_faces: NonNegativeInt = 0  # faces of the die that decides what is new; 0 for no die
+    time_base: PositiveFloat = 10_000.0
+    rope_base: PositiveFloat = 10_000.0
+    norm_eps: PositiveFloat = 1e-6
+    head_norm_eps: PositiveFloat = 1e-6
+    gelu: Literal["exact", "tanh"] = "exact"
+    out_order: Literal["shift_scale", "scale_shift"] = "shift_scale"
+
+    @model_validator(mode="after")
+    def _sizes_divide(self) -> Self:
+        if self.size % self.patch:
+            raise ValueError("size must be a multiple of patch")
+        if self.width % (2 * self.heads):
+            raise ValueError("width must be a multiple of twice the number of heads")
+        return self
+
+    def face(self, number: int) -> int:
+        """The face, from 1, that a random number throws; 0 where there is no die."""
+        return number % self.die_faces + 1 if self.die_faces else 0
+
+    @property
+    def tokens(self) -> int:
+        return (self.size // self.patch) ** 2
+
+    @property
+    def patch_values(self) -> int:
+        return 3 * self.patch**2
+
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+
+class Ending(Settings):
+    """The game is over once the player's colour has been missing for some frames in a row."""
+
+    low: tuple[Byte, Byte, Byte]
+    high: tuple[Byte, Byte, Byte]
+    pixels: PositiveInt = 3
+    frames: PositiveInt = 3
+
+    def mask(self, images: Pixels) -> Pixels:
+        """Bytes [..., 3] to booleans [...]: which pixels have the player's colour."""
+        red, green, blue = (
+            (images[..., channel] >= low) & (images[..., channel] <= high)  # type: ignore[operator]
+            for channel, (low, high) in enumerate(zip(self.low, self.high, strict=True))
+        )
+        return red & green & blue  # type: ignore[no-any-return]
+
+
+class WorldConfig(Settings):
+    title: str
+    fps: PositiveFloat = 30.0
+    aspect: PositiveFloat = 1.0
+    keys: tuple[Key, ...]  # key i is action i + 1
+    ending: Ending | None = None
+    environment: str | None = None  # the Gymnasium id of the game that was recorded
+
+
+class PixelConfig(Settings):
+    format_version: Literal[1] = 1
+    family: Literal["pixel"] = "pixel"
+    name: str
+    network: NetworkConfig
+    world: WorldConfig
+    passes: PositiveInt = 2
+    context_noise: float = Field(default=0.05, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _one_action_per_key(self) -> Self:
+        if len({key.name for key in self.world.keys}) != self.network.actions - 1:
+            raise ValueError(f"world.keys must name {self.network.actions - 1} different keys")
+        return self
+
+
+ORANGE = Ending(low=(170, 0, 0), high=(255, 190, 100))
+FLAPPY = WorldConfig(
+    title="Flappy Bird",
+    aspect=288 / 512,
+    keys=(Key(name="flap", bindings=("Space", "ArrowUp"), momentary=True),),
+    ending=ORANGE,
+    environment="FlappyBird-v0",
+)
+
+
+def _preset(name: str, passes: int, network: NetworkConfig) -> tuple[str, PixelConfig]:
+    return name, PixelConfig(name=name, network=network, world=FLAPPY, passes=passes)
+
+
+_SMALL = NetworkConfig(patch=16, memory=3, predicts="frame", centred=True)
+PRESETS = dict(
+    [
+        _preset("flappy-base", 2, NetworkConfig()),
+        _preset(
+            "flappy-mini",
+            1,
+            _SMALL.model_copy(update={"width": 256, "depth": 4, "heads": 4, "die_faces": 8}),
+        ),
+        # Next to no arithmetic at full frame size: for timing the serving layer, and for tests.
+        _preset("tiny", 1, _SMALL.model_copy(update={"width": 16, "depth": 1, "heads": 1})),
+    ]
+)

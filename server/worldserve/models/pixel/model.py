@@ -1,0 +1,195 @@
+"""The pixel family behind the engine's interface."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldserve.errors import WorldserveError
+from worldserve.models.device import Runtime
+from worldserve.models.interface import Action, Description, Image, Picture, Start
+from worldserve.models.pixel import check, saves
+from worldserve.models.pixel.chance import Chance
+from worldserve.models.pixel.checkpoint import Checkpoint
+from worldserve.models.pixel.config import NetworkConfig
+from worldserve.models.pixel.frames import to_tokens
+from worldserve.models.pixel.stepper import NOT_FINITE, PLAYER_MISSING, Order, Stepper, shelf_shape
+
+# Past these, a larger batch draws frames no faster.
+CPU_BATCH_TOKENS, GPU_BATCH_TOKENS, LARGEST_BATCH = 1024, 8192, 32
+MOST_CPU_SLOTS, MOST_GPU_SLOTS = 64, 128
+
+
+@dataclass
+class _World:
+    seed: int
+    recent: deque[tuple[Image, int]]  # the frames on the shelf, and the actions that made them
+    index: int = 0
+    age: int = 0  # frames pushed into this slot
+    frames_without_player: int = 0
+    ended: bool = False
+
+    def picture(self) -> Picture:
+        return Picture(self.recent[-1][0], self.index, self.ended)
+
+
+class PixelModel:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        runtime: Runtime,
+        slots: int | None = None,
+        chance: Chance | None = None,
+    ) -> None:
+        config, sizes = checkpoint.config, checkpoint.config.network
+        self._checkpoint, self._sizes, self._runtime = checkpoint, sizes, runtime
+        self._fingerprint = checkpoint.fingerprint
+        self.description = Description(
+            name=config.name,
+            title=config.world.title,
+            width=sizes.size,
+            height=sizes.size,
+            aspect=config.world.aspect,
+            fps=config.world.fps,
+            keys=config.world.keys,
+            start_images=sizes.memory,
+        )
+        most_slots = MOST_GPU_SLOTS if runtime.on_gpu else MOST_CPU_SLOTS
+        self.slots = runtime.fit_slots(
+            shelf_shape(sizes).bytes(runtime.shelf_dtype), slots, most_slots
+        )
+        self.max_batch = min(self.slots, self.largest_batch(sizes, runtime))
+        self._chance = chance or Chance(sizes.tokens * sizes.patch_values)
+        self.stepper = Stepper(checkpoint, runtime, self.slots, self._chance.noise)
+        self._worlds: dict[int, _World] = {}
+        self._push_is_owed = False
+
+    @staticmethod
+    def largest_batch(sizes: NetworkConfig, runtime: Runtime) -> int:
+        tokens = GPU_BATCH_TOKENS if runtime.on_gpu else CPU_BATCH_TOKENS
+        return max(1, min(tokens // sizes.tokens, LARGEST_BATCH))
+
+    def warm_up(self) -> float:
+        error = check.fast_path_error(self.stepper, self._checkpoint, self._chance, self.max_batch)
+        allowed = check.tolerance(self._runtime)
+        if not error <= allowed:  # NaN fails too
+            raise WorldserveError(
+                f"the fast path ({self._runtime}) is off the reference by {error:.3g}, where "
+                f"{allowed} is allowed: try --precision fp32 or --no-compile"
+            )
+        return error
+
+    def open(self, slot: int, start: Start) -> tuple[int, Picture]:
+        world = self._worlds[slot] = self._begin(start)
+        images = torch.from_numpy(np.stack([image for image, _ in world.recent]))
+        frames = to_tokens(images.to(self._runtime.device), self._sizes.patch)
+        for frame, (_, action) in zip(frames, world.recent, strict=True):
+            self.stepper.frames[slot] = frame
+            index = world.index - len(frames) + 1 + world.age
+            self.stepper.order([self._next_order(slot, index, action)])
+            self.stepper.push()
+        return world.seed, world.picture()
+
+    def step(self, slots: Sequence[int], actions: Sequence[Action]) -> list[list[Picture]]:
+        numbers = [self._action_number(action) for action in actions]
+        self.stepper.order(
+            [
+                self._next_order(slot, self._worlds[slot].index + 1, number)
+                for slot, number in zip(slots, numbers, strict=True)
+            ]
+        )
+        self._push_is_owed = True
+        rows = self._fetch(self.stepper.draw()).numpy()
+        return [
+            self._record(self._worlds[slot], row, number)
+            for slot, row, number in zip(slots, rows, numbers, strict=True)
+        ]
+
+    def commit(self) -> None:
+        if self._push_is_owed:
+            self._push_is_owed = False
+            self.stepper.push()
+
+    def wait(self) -> None:
+        self._runtime.wait()
+
+    def fork(self, source: int, target: int) -> None:
+        self.stepper.pool.copy(source, target)
+        world = self._worlds[source]
+        self._worlds[target] = replace(world, recent=world.recent.copy())
+
+    def save(self, slot: int) -> bytes:
+        world = self._worlds[slot]
+        header = saves.Header(
+            model=self.description.name,
+            fingerprint=self._fingerprint,
+            seed=world.seed,
+            index=world.index,
+            frames_without_player=world.frames_without_player,
+            ended=world.ended,
+        )
+        return saves.Save(header, list(world.recent)).to_bytes()
+
+    def close(self, slot: int) -> None:
+        self._worlds.pop(slot, None)
+
+    def memory_bytes(self) -> int:
+        if self._runtime.on_gpu:
+            return torch.cuda.memory_reserved(self._runtime.device)
+        return self.stepper.pool.bytes + self.stepper.frames.nbytes
+
+    def _begin(self, start: Start) -> _World:
+        memory = self._sizes.memory
+        if start.save is not None:
+            save = saves.read_save(
+                start.save, self.description.name, self._fingerprint, self._sizes
+            )
+            kept = save.header.model_dump(
+                include={"seed", "index", "frames_without_player", "ended"}
+            )
+            return _World(recent=deque(save.recent, memory), **kept)
+        if start.images:
+            made_by = map(self._action_number, start.image_actions)
+            return _World(
+                start.seed, deque(((image, next(made_by, 0)) for image in start.images), memory)
+            )
+        frames, actions = self._checkpoint.start_frames, self._checkpoint.start_actions
+        row = self._chance.throw(start.seed, 0).number % len(frames)
+        recent = zip(frames[row].numpy(), actions[row].tolist(), strict=True)
+        return _World(start.seed, deque(recent, memory))
+
+    def _action_number(self, action: Action) -> int:
+        """The network takes one key at a time: the first of those that are down."""
+        keys = enumerate(self.description.keys, start=1)
+        return next((number for number, key in keys if key.name in action.keys), 0)
+
+    def _next_order(self, slot: int, index: int, action: int) -> Order:
+        world = self._worlds[slot]
+        throw = self._chance.throw(world.seed, index)
+        condition = self.stepper.folded.row(action, self._sizes.face(throw.number))
+        world.age += 1
+        return Order(slot, world.age - 1, condition, throw.draw_noise, throw.push_noise)
+
+    def _fetch(self, drawn: Tensor) -> Tensor:
+        if not self._runtime.on_gpu:
+            return drawn
+        on_host, copied = drawn.to("cpu", non_blocking=True), torch.cuda.Event(blocking=True)
+        copied.record()
+        self.commit()  # queued behind the copy, so the GPU pushes while the host sends
+        copied.synchronize()
+        return on_host
+
+    def _record(self, world: _World, row: Image, action: int) -> list[Picture]:
+        verdict, size = row[-1], self._sizes.size
+        if verdict == NOT_FINITE:
+            return []
+        world.index += 1
+        world.recent.append((row[:-1].reshape(size, size, 3).copy(), action))
+        missing = verdict == PLAYER_MISSING
+        world.frames_without_player = world.frames_without_player + 1 if missing else 0
+        if ending := self._checkpoint.config.world.ending:
+            world.ended |= world.frames_without_player >= ending.frames
+        return [world.picture()]

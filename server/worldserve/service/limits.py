@@ -1,0 +1,23 @@
+"""How much, and how fast, one client may send."""
+
+from worldserve.errors import RateError
+
+MAX_PROMPT_CHARACTERS = 4_000
+MAX_SAVE_BYTES = 4 << 20
+MAX_PLAIN_REQUEST_BYTES = 32 << 10  # any request that carries no start
+MAX_UNANSWERED = 16  # requests in the engine and responses unsent, past which a stream is not read
+OPEN_SECONDS = 10.0  # for a stream's first message
+REQUESTS_PER_SECOND, REQUEST_BURST = 500, 1_000
+
+
+class RateLimit:
+    """A token bucket for requests that nothing else slows down, as the device slows lockstep."""
+
+    def __init__(self, now: float) -> None:
+        self._allowance, self._counted_at = float(REQUEST_BURST), now
+
+    def count(self, now: float) -> None:
+        earned = (now - self._counted_at) * REQUESTS_PER_SECOND
+        self._allowance, self._counted_at = min(self._allowance + earned, REQUEST_BURST) - 1, now
+        if self._allowance < 0:
+            raise RateError(f"more than {REQUESTS_PER_SECOND} requests a second")

@@ -1,0 +1,112 @@
+"""The WorldService's calls, and how their errors become gRPC statuses."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeAlias
+
+import grpc
+from prometheus_client import generate_latest
+
+from worldserve.engine.engine import Engine
+from worldserve.errors import BadInputError, IdleError, NotServingError, WorldserveError
+from worldserve.service import limits, messages
+from worldserve.service.access import Access
+from worldserve.service.metrics import Metrics
+from worldserve.service.stream import PeerGoneError, Stream
+from worldserve_client import rpc
+from worldserve_client.v1 import world_pb2 as pb
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, bytes]"
+
+
+class _GrpcTransport:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    async def read(self) -> bytes | None:
+        data = await self._context.read()
+        return data if isinstance(data, bytes) else None
+
+    async def write(self, data: bytes) -> None:
+        try:
+            await self._context.write(data)
+        except (grpc.aio.BaseError, asyncio.InvalidStateError):
+            raise PeerGoneError from None
+
+
+class Servicer:
+    """Messages stay bytes in gRPC, so that a malformed one gets our error and not a traceback."""
+
+    def __init__(self, access: Access, metrics: Metrics, idle_seconds: float) -> None:
+        self.engine: Engine | None = None  # until warm-up ends
+        self.streams = 0  # with a session
+        self._access, self._metrics, self._idle_seconds = access, metrics, idle_seconds
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "Describe": grpc.unary_unary_rpc_method_handler(self._describe),
+            "Play": grpc.stream_stream_rpc_method_handler(self._play),
+            "GetMetrics": grpc.unary_unary_rpc_method_handler(self._get_metrics),
+        }
+        return grpc.method_handlers_generic_handler(rpc.SERVICE, methods)
+
+    async def _describe(self, _: bytes, context: Context) -> bytes:
+        async with self._admission(context):
+            engine = self._ready_engine()
+        return pb.DescribeResponse(
+            world=messages.world(engine.description),
+            slots=engine.model.slots,
+            realtime_capacity=engine.scheduler.realtime_capacity,
+        ).SerializeToString()
+
+    async def _get_metrics(self, _: bytes, context: Context) -> bytes:
+        async with self._admission(context):
+            text = generate_latest(self._metrics.registry).decode()
+        return pb.GetMetricsResponse(text=text).SerializeToString()
+
+    async def _play(self, _: object, context: Context) -> None:
+        async with self._admission(context) as owner:
+            stream = await self._open(_GrpcTransport(context), owner)
+        self.streams += 1
+        try:
+            await stream.run(self._idle_seconds)
+        except WorldserveError as error:
+            await _abort(context, error)
+        finally:
+            self.streams -= 1
+
+    async def _open(self, transport: _GrpcTransport, owner: str) -> Stream:
+        engine = self._ready_engine()
+        try:
+            async with asyncio.timeout(limits.OPEN_SECONDS):
+                request = messages.parse_request(await transport.read() or b"")
+        except TimeoutError:
+            raise IdleError(f"no `open` came within {limits.OPEN_SECONDS:g} s") from None
+        if not request.HasField("open"):
+            raise BadInputError("a stream's first request must be `open`")
+        start = await messages.read_start(request.open.start, engine.description)
+        return Stream(transport, engine, self._metrics, request.open, start, owner)
+
+    def _ready_engine(self) -> Engine:
+        if self.engine is None:
+            raise NotServingError("the model is still loading")
+        return self.engine
+
+    @asynccontextmanager
+    async def _admission(self, context: Context) -> AsyncIterator[str]:
+        """Gives the caller's identity, and turns whatever refuses the call into its status."""
+        metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
+        try:
+            yield self._access.identify(metadata.get("authorization", ""))
+        except WorldserveError as error:
+            self._metrics.refusals[messages.OUTCOMES[type(error)].reason].inc()
+            await _abort(context, error)
+
+
+async def _abort(context: Context, error: WorldserveError) -> None:
+    code, _, retry_ms = messages.OUTCOMES[type(error)]
+    trailers = ((rpc.RETRY_TRAILER, str(retry_ms)),) if retry_ms else ()
+    with suppress(grpc.aio.InternalError):  # the client has left already
+        await context.abort(code, str(error)[:1000], trailers)
+    raise asyncio.CancelledError

@@ -1,0 +1,1 @@
+"""Recording games, training worlds on them, and checking how they play."""

@@ -1,0 +1,50 @@
+"""Plays games in worker processes and writes them as a recording."""
+
+import multiprocessing
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from worldserve.errors import WorldserveError
+from worldserve.training.game import Env, Game
+from worldserve.training.games import game_for
+from worldserve.training.recording import Header, write_episode, write_header
+
+LONGEST_GAME = 400  # frames
+
+
+@cache
+def _open(environment: str, size: int) -> tuple[Game, Env]:
+    game = game_for(environment, size)
+    return game, game.make_env()
+
+
+def _record_episode(folder: Path, environment: str, size: int, seed: int, number: int) -> int:
+    game, env = _open(environment, size)
+    episode = game.play(env, np.random.default_rng([seed, number]), LONGEST_GAME)
+    write_episode(folder, number, episode)
+    return len(episode)
+
+
+def record(
+    folder: Path, environment: str, *, size: int, frames: int, seed: int, workers: int
+) -> Iterator[int]:
+    """Record whole games until there are `frames` frames, yielding each game's length."""
+    if folder.exists() and any(folder.iterdir()):
+        raise WorldserveError(f"{folder} is not empty: record into a new folder")
+    game, env = _open(environment, size)
+    write_header(folder, Header(size=size, world=game.world(env)))
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        jobs = (pool.submit(_record_episode, folder, environment, size, seed, n) for n in count())
+        running = deque(next(jobs) for _ in range(3 * workers))
+        while running:
+            length = running.popleft().result()
+            frames -= length
+            if frames > 0:
+                running.append(next(jobs))
+            yield length

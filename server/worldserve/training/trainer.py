@@ -1,0 +1,152 @@
+"""The weights, their average and their optimizers, advanced one step at a time."""
+
+import copy
+from dataclasses import asdict, dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from worldserve.models.device import Runtime
+from worldserve.models.pixel.config import PixelConfig
+from worldserve.models.pixel.frames import to_tokens
+from worldserve.models.pixel.network import Network
+from worldserve.training.data import WindowSampler
+from worldserve.training.objective import Objective
+from worldserve.training.recipes import Recipe, Stage
+
+
+@dataclass
+class Position:
+    step: int = 0
+    stage: int = 0
+    stage_began: int = 0  # the step
+    seconds: float = 0.0
+
+
+def fresh_network(recipe: Recipe, config: PixelConfig) -> Network:
+    """Modulation and output start at zero, so that the first prediction is nothing at all."""
+    network = Network(config.network)
+    with torch.no_grad():
+        network.pos_s.normal_(std=recipe.position_std)
+        blocks = network.blocks.all()
+        for layer in (network.ada_out, network.out, *(block.ada for block in blocks)):
+            for parameter in layer.parameters():
+                parameter.zero_()
+        for block in blocks:
+            block.ada.get_parameter("bias").view(6, -1)[2::3] = recipe.first_gate
+    return network
+
+
+def _optimizers(network: Network, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    matrices = {
+        name: parameter
+        for name, parameter in network.named_parameters()
+        if recipe.optimizer == "muon" and parameter.ndim == 2
+        if name.startswith("blocks.") and ".ada." not in name
+    }
+    others = [parameter for name, parameter in network.named_parameters() if name not in matrices]
+    adamw = torch.optim.AdamW(others, betas=(0.9, 0.95), eps=1e-10, weight_decay=0.01, fused=True)
+    if not matrices:
+        return [adamw]
+    muon = torch.optim.Muon(matrices.values(), weight_decay=0.01, adjust_lr_fn="match_rms_adamw")
+    return [adamw, muon]
+
+
+def _compile_parts(network: Network) -> None:
+    """All blocks share one compiled program, so compiling takes no longer for a deep network."""
+    for block in network.blocks.all():
+        block.compile(dynamic=False)
+    for name in ("enter", "leave"):
+        setattr(network, name, torch.compile(getattr(network, name), dynamic=False))
+
+
+class Trainer:
+    def __init__(
+        self, recipe: Recipe, config: PixelConfig, data: WindowSampler, runtime: Runtime, seed: int
+    ) -> None:
+        self._recipe, self._data, self._runtime, self._seed = recipe, data, runtime, seed
+        self.position = Position()
+        torch.manual_seed(seed)
+        self.network = fresh_network(recipe, config).to(runtime.device)
+        if config.network.centred:
+            self.network.mean.copy_(to_tokens(data.mean_image(), config.network.patch))
+        self.average = copy.deepcopy(self.network).requires_grad_(False)
+        if runtime.compile:
+            _compile_parts(self.network)
+            _compile_parts(self.average)
+        self._objective = Objective(recipe, config, runtime)
+        self._optimizers = _optimizers(self.network, recipe)
+        self._synchronised: nn.Module = self.network
+        self._rank = 0
+        if distributed.is_initialized():
+            self._synchronised = DistributedDataParallel(self.network)
+            self._rank = distributed.get_rank()
+
+    def step(self, progress: float) -> Tensor:
+        """One update, `progress` of the way through the run. Returns its loss."""
+        stage, position = self._enter_stage(progress), self.position
+        rate = stage.rate * min(1, (position.step - position.stage_began + 1) / stage.warm_up)
+        if self._recipe.rate_decays:
+            rate *= 1 - progress
+        loss = self._loss(self._synchronised, self._data, stage, position.step, self._rank)
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        for optimizer in self._optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
+            optimizer.zero_grad()
+        position.step += 1
+        decay = min(self._recipe.average_decay, (1 + position.step) / (10 + position.step))
+        with torch.no_grad():
+            averaged, current = list(self.average.parameters()), list(self.network.parameters())
+            torch._foreach_lerp_(averaged, current, 1 - decay)  # type: ignore[arg-type]
+        return loss.detach()
+
+    @torch.no_grad()
+    def held_out_loss(self, data: WindowSampler) -> float:
+        """The average's first-stage loss, always on the same windows and noise."""
+        stage = self._recipe.stages[0]
+        losses = [self._loss(self.average, data, stage, batch, 0) for batch in range(4)]
+        return torch.stack(losses).mean().item()
+
+    def _loss(
+        self, network: nn.Module, data: WindowSampler, stage: Stage, step: int, rank: int
+    ) -> Tensor:
+        # Seeded by the step, so that a resumed run draws what the interrupted one would have.
+        seed = np.random.SeedSequence([self._seed, step, rank]).generate_state(1)
+        runtime = self._runtime
+        rng = torch.Generator(runtime.device).manual_seed(int(seed[0]))
+        windows = data.sample(self._recipe.batch, stage.rare_share, rng)
+        with torch.autocast(runtime.device.type, torch.bfloat16, runtime.dtype == torch.bfloat16):
+            return self._objective.loss(network, self.average, windows, stage, rng)
+
+    def _enter_stage(self, progress: float) -> Stage:
+        stages, position = self._recipe.stages, self.position
+        ends = list(accumulate(stage.share for stage in stages))
+        number = sum(progress * ends[-1] >= end for end in ends[:-1])
+        if number > position.stage:
+            position.stage, position.stage_began = number, position.step
+            if stages[number].from_average:
+                self.network.load_state_dict(self.average.state_dict())
+                for optimizer in self._optimizers:
+                    optimizer.state.clear()
+        return stages[position.stage]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "position": asdict(self.position),
+            "network": self.network.state_dict(),
+            "average": self.average.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.position = Position(**state["position"])
+        self.network.load_state_dict(state["network"])
+        self.average.load_state_dict(state["average"])
+        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)

@@ -1,0 +1,27 @@
+"""Where a step's time goes, for a lone session and a full batch. Takes a model's name."""
+
+import sys
+
+from torch import profiler
+
+from worldserve.engine.warm_up import open_copies, time_step
+from worldserve.models.device import Runtime
+from worldserve.models.loading import load_model
+
+
+def main(name, tiny):
+    runtime = Runtime.choose(compile=not tiny)
+    model = load_model(name, runtime, slots=16)
+    open_copies(model)
+    for batch in (model.max_batch, 1):
+        time_step(model, batch)
+        with profiler.profile() as profile:
+            for _ in range(10):
+                time_step(model, batch)
+        order = "self_device_time_total" if runtime.on_gpu else "self_cpu_time_total"
+        print(f"10 steps of {batch} sessions on {runtime}")
+        print(profile.key_averages().table(sort_by=order, row_limit=25, max_name_column_width=90))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], "--tiny" in sys.argv)

@@ -1,0 +1,123 @@
+import json
+import os
+import queue
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors import safe_open
+
+from tests.models.worlds import FLAP, GLIDE
+from worldserve.engine.engine import Engine
+from worldserve.engine.events import Drawn
+from worldserve.engine.roster import Quotas
+from worldserve.errors import NotServingError
+from worldserve.models.device import Runtime
+from worldserve.models.interface import Start
+from worldserve.models.pixel.chance import Throw
+from worldserve.models.pixel.checkpoint import Checkpoint
+from worldserve.models.pixel.config import FLAPPY, NetworkConfig, PixelConfig
+from worldserve.models.pixel.frames import patchify
+from worldserve.models.pixel.model import PixelModel
+from worldserve.models.pixel.network import Network
+from worldserve.models.pixel.plain import PlainStreamer
+
+FOLDER = Path(os.environ.get("WORLDSERVE_GOLDENS", Path(__file__).parents[3] / "shared")) / "pixel"
+TOLERANCE = 1e-4
+
+pytestmark = [
+    pytest.mark.golden,
+    pytest.mark.gpu,
+    pytest.mark.skipif(not FOLDER.is_dir(), reason=f"no golden vectors in {FOLDER}"),
+]
+
+
+class Golden:
+    def __init__(self, predicts):
+        with safe_open(FOLDER / "golden_pixel.safetensors", "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            stated = json.loads(file.metadata()["config"])
+        sizes = NetworkConfig(
+            predicts=predicts,
+            **{k: v for k, v in stated.items() if k in NetworkConfig.model_fields},
+        )
+        sampling = {name: stated[name] for name in ("passes", "context_noise")}
+        config = PixelConfig(name="golden", network=sizes, world=FLAPPY, **sampling)
+        network = Network(sizes).requires_grad_(False)
+        network.load_state_dict(
+            {k.removeprefix("weights."): v for k, v in tensors.items() if k.startswith("weights.")}
+        )
+        self.start, self.draw_noise, self.push_noise, self.expected = (
+            patchify(tensors[name].movedim(1, -1), sizes.patch)
+            for name in (
+                "input.start",
+                "input.draw_noise",
+                "input.push_noise",
+                f"output.{predicts}",
+            )
+        )
+        self.keys = tensors["input.keys"]
+        # On the scale of bytes, but not rounded to them.
+        start_frames = (tensors["input.start"].movedim(1, -1) + 1) * 127.5
+        self.checkpoint = Checkpoint(
+            config, network, start_frames[None], self.keys[None, : len(self.start)]
+        )
+        self.noise = torch.cat([self.draw_noise, self.push_noise]).flatten()
+
+    def throw(self, seed, index):
+        """In place of `Chance`: the file's own noise."""
+        values, draws, pushes = self.start[0].numel(), len(self.draw_noise), len(self.push_noise)
+        push = draws + (len(self.start) - 1 + index) % pushes
+        return Throw((index - 1) % draws * values, push * values, 0)
+
+
+@pytest.fixture(params=["slope", "frame"])
+def golden(request):
+    return Golden(request.param)
+
+
+def test_the_reference(golden):
+    streamer = PlainStreamer(golden.checkpoint.network, golden.checkpoint.config)
+    frames = list(golden.start)
+    for number, key in enumerate(golden.keys):
+        if number >= len(golden.start):
+            frames.append(
+                streamer.draw(key, key * 0, golden.draw_noise[number - len(golden.start)])
+            )
+        streamer.push(frames[number], key, golden.push_noise[number])
+    assert (torch.stack(frames[len(golden.start) :]) - golden.expected).abs().max() <= TOLERANCE
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_engine_with_sessions_of_different_ages(golden, device, compiled):
+    torch.compiler.reset()
+    model = PixelModel(golden.checkpoint, Runtime(device, compile=compiled), slots=3, chance=golden)
+    drawn_errors, sizes = queue.SimpleQueue(), []
+
+    def deliver(mail):
+        for session, event in mail:
+            if isinstance(event, Drawn):
+                drawn = model.stepper.frames[session.world.slot].cpu()
+                drawn_errors.put((drawn - golden.expected[event.picture.index - 1]).abs().max())
+                if event.picture.index == 7 and len(sessions) < 3:
+                    join()
+
+    def join():
+        """Each session joins when the one before it is 7 frames old."""
+        sessions.append(engine.open(print, realtime=False, start=Start()))
+        for number, key in enumerate(keys):
+            engine.input(sessions[-1], FLAP if key else GLIDE, number)
+
+    engine = Engine(model, deliver, Quotas(), sizes.append)
+    sessions, keys = [], golden.keys[len(golden.start) :]
+    join()
+    thread = threading.Thread(target=engine.run)
+    thread.start()
+    try:
+        errors = [drawn_errors.get(timeout=60) for _ in range(3 * len(keys))]
+    finally:
+        engine.stop(NotServingError("done"))
+        thread.join()
+    assert torch.stack(errors).max() <= TOLERANCE
+    assert set(sizes) == {1, 2, 3}
