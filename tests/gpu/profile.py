@@ -12,6 +12,7 @@ from worldserve.models.loading import load_model
 def main(name, tiny):
     runtime = Runtime.choose(compile=not tiny)
     model = load_model(name, runtime, slots=16)
+    model.warm_up()
     open_copies(model)
     for batch in (model.max_batch, 1):
         time_step(model, batch)

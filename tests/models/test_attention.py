@@ -6,7 +6,12 @@ import pytest
 import torch
 from torch.nn import functional
 
+from tests.models.worlds import small_checkpoint
 from worldserve.models import attention
+from worldserve.models.pixel import stretches
+from worldserve.models.pixel.network import turn_for
+from worldserve.models.pixel.stepper import shelf_shape
+from worldserve.models.pool import ShelfPool
 
 pytestmark = pytest.mark.gpu
 # Tokens a frame, head size, and how far scores spread.
@@ -40,7 +45,7 @@ def test_attention_equals_the_reference(shape, device):
     )
 
 
-def check_kernel(device, dtype, tolerance):
+def check_attention_kernel(device, dtype, tolerance):
     from worldserve.models.attention_kernel import Tiling, attend
 
     for shape in SHAPES:
@@ -50,14 +55,35 @@ def check_kernel(device, dtype, tolerance):
             torch.testing.assert_close(attended.cpu().double(), expected, atol=tolerance, rtol=0)
 
 
-def test_the_kernel_with_and_without_split_keys(device):
+def check_shelve_kernel(device):
+    from worldserve.models.pixel import shelve_kernel
+
+    for sizes in ({}, {"size": 12, "width": 36, "heads": 3}):
+        network = small_checkpoint(**sizes).network.to(device)
+        config, block = network.config, network.blocks[0]
+        projected = torch.randn(2, config.tokens, 3 * config.width, device=device)
+        slots, ages = torch.tensor([[2, 0], [7, 1001]], device=device)
+        results = []
+        for module in (stretches, shelve_kernel):
+            pool = ShelfPool(shelf_shape(config), 3, torch.float32, device).blocks[0]
+            q = module.shelve_and_ask(
+                block, projected, *pool, slots, ages % 4, turn_for(ages, config)
+            )
+            results.append((q, *pool))
+        torch.testing.assert_close(*results)
+
+
+def test_the_triton_kernels(device):
     pytest.importorskip("triton")
     if device.type == "cuda":
-        check_kernel(device, torch.float16, 0.01)
+        check_attention_kernel(device, torch.float16, 0.01)
+        check_shelve_kernel(device)
         return
     pytest.importorskip("triton", minversion="3.7")  # earlier interpreters fail with numpy 2.4
     # Triton chooses its interpreter when it is imported, so that takes a process of its own.
-    code = f"import torch, {__name__} as test; test.check_kernel('cpu', torch.float32, 1e-4)"
-    subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True
+    code = (
+        f"import torch, {__name__} as test; test.check_shelve_kernel('cpu'); "
+        "test.check_attention_kernel('cpu', torch.float32, 1e-4)"
     )
+    env = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", code], env=env, check=True)

@@ -96,9 +96,9 @@ def test_the_engine_with_sessions_of_different_ages(golden, device, compiled):
     drawn_errors, sizes = queue.SimpleQueue(), []
 
     def deliver(mail):
-        for session, event in mail:
+        for row, (_, event) in enumerate(mail):
             if isinstance(event, Drawn):
-                drawn = model.stepper.frames[session.world.slot].cpu()
+                drawn = model.stepper.frames[row].cpu()
                 drawn_errors.put((drawn - golden.expected[event.picture.index - 1]).abs().max())
                 if event.picture.index == 7 and len(sessions) < 3:
                     join()

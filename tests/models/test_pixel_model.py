@@ -136,7 +136,7 @@ def test_frame_ten_million_is_as_exact_as_frame_ten(device):
         model._worlds[slot].age += 1  # past the first lap, so that both see a full ring
         for action in [GLIDE] * 4:  # refill the ring with the same frames at the new positions
             model.step([slot], [action])
-            model.stepper.frames[slot] = 0.25
+            model.stepper.frames[0] = 0.25
             model.stepper.push()
         runs.append(play(model, slot, script(0, 6)))
     torch.testing.assert_close(runs[0], runs[1], atol=1e-4, rtol=0)

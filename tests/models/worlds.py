@@ -29,7 +29,7 @@ def step(model, moves):
     """Step the slots that `moves` names, and return each one's frame before rounding to bytes."""
     model.step(list(moves), list(moves.values()))
     model.commit()
-    return {slot: model.stepper.frames[slot].cpu().clone() for slot in moves}
+    return {slot: model.stepper.frames[row].cpu().clone() for row, slot in enumerate(moves)}
 
 
 def play(model, slot, actions):

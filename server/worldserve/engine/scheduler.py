@@ -13,8 +13,8 @@ from worldserve.models.interface import Action, Description, Start
 
 Batch: TypeAlias = list[tuple[Session, Step]]
 
-# Real time comes first, but once other work has waited this long it gets one turn.
-PATIENCE_SECONDS = 0.1
+# Real time comes first, but a busy device still takes on one chore this often.
+CHORE_PATIENCE_SECONDS = 0.05
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread any number of slots evenly over a period
 
 
@@ -24,7 +24,7 @@ class Scheduler:
         self.costs = costs
         self.skipped_ticks = 0
         self._description, self._slots, self._quotas = description, slots, quotas
-        self._last_background_turn = -math.inf
+        self._last_chore = -math.inf
 
     @property
     def realtime_capacity(self) -> int:
@@ -100,24 +100,29 @@ class Scheduler:
         return min((clock.due for clock in clocks if clock), default=math.inf)
 
     def choose(self, now: float) -> Batch | tuple[Session, Chore] | None:
-        sessions = self.roster.sessions()
+        """Earliest deadlines first. Lockstep steps get the room that is left in a brief batch."""
+        sessions, costs = self.roster.sessions(), self.costs
         ticking = [(s, s.clock) for s in sessions if s.clock and s.is_ticking]
         due = sorted((pair for pair in ticking if pair[1].due <= now), key=lambda pair: pair[1].due)
         waiting = sorted((s for s in sessions if s.queue), key=lambda s: s.waiting_since)
-        if waiting and due:
-            waited = now - max(waiting[0].waiting_since, self._last_background_turn)
-            due = due if waited < PATIENCE_SECONDS else []
-        if due:
-            batch = [self._tick(*pair, now) for pair in due[: self.costs.max_batch]]
-        elif waiting:
-            self._last_background_turn = now
-            if isinstance(chore := waiting[0].queue[0], Chore):
-                waiting[0].advance(now)
-                return waiting[0], chore
-            limit = self.costs.brief_batch if ticking else self.costs.max_batch
-            batch = self._lockstep(waiting, limit, now)
-        else:
+        heads = [(session, session.queue[0]) for session in waiting]
+        steps = [(session, head) for session, head in heads if isinstance(head, Step)]
+        for session, head in heads:
+            if isinstance(head, Chore):
+                waited = now - max(session.waiting_since, self._last_chore)
+                if waited >= CHORE_PATIENCE_SECONDS or (not due and session is waiting[0]):
+                    self._last_chore = now
+                    session.advance(now)
+                    return session, head
+                break
+        if not (due or steps):
             return None
+        room = costs.brief_batch if ticking else costs.max_batch
+        size = costs.best_batch(max(len(due), min(len(due) + len(steps), room)))
+        batch = [self._tick(*pair, now) for pair in due[:size]]
+        for session, step in steps[: size - len(batch)]:
+            session.advance(now)
+            batch.append((session, step))
         return sorted(batch, key=lambda entry: entry[0].world.slot)
 
     def _tick(self, session: Session, clock: Clock, now: float) -> tuple[Session, Step]:
@@ -126,10 +131,3 @@ class Scheduler:
         clock.tick += 1
         session.credits -= self._description.frames_per_step
         return session, step
-
-    def _lockstep(self, waiting: list[Session], limit: int, now: float) -> Batch:
-        heads = ((session, session.queue[0]) for session in waiting)
-        batch = [(session, head) for session, head in heads if isinstance(head, Step)][:limit]
-        for session, _ in batch:
-            session.advance(now)
-        return batch

@@ -5,7 +5,7 @@ import time
 from worldserve.engine.costs import Costs
 from worldserve.models.interface import Action, Start, WorldModel
 
-TIMING_SECONDS, MOST_ROUNDS = 0.25, 30
+TIMING_SECONDS, MOST_ROUNDS = 1.5, 5
 
 
 def time_step(model: WorldModel, batch: int) -> tuple[float, float]:
@@ -26,19 +26,13 @@ def open_copies(model: WorldModel) -> None:
 
 
 def measure_costs(model: WorldModel) -> Costs:
-    largest = model.max_batch
+    """Each size's best time, as other programs that start beside us only ever add to it."""
     open_copies(model)
-    alone, together = (_typical_seconds(model, batch) for batch in (1, largest))
-    for slot in range(largest):
+    sizes, rounds = range(1, model.max_batch + 1), list[list[float]]()
+    while sum(map(sum, rounds)) < TIMING_SECONDS and len(rounds) < MOST_ROUNDS:
+        rounds.append([time_step(model, batch)[1] for batch in sizes])
+    for slot in range(model.max_batch):
         model.close(slot)
-    each = (together - alone) / (largest - 1) if largest > 1 else alone
-    each = min(max(each, alone / 100), alone)  # noise must not make either part negative
-    return Costs(alone - each, each, largest, model.description.step_seconds)
-
-
-def _typical_seconds(model: WorldModel, batch: int) -> float:
-    """The lower quartile, because other programs starting up beside us only ever add time."""
-    times: list[float] = []
-    while sum(times) < TIMING_SECONDS and len(times) < MOST_ROUNDS:
-        times.append(time_step(model, batch)[1])
-    return sorted(times)[len(times) // 4]
+    return Costs(
+        [min(times) for times in zip(*rounds, strict=True)], model.description.step_seconds
+    )

@@ -79,7 +79,7 @@ def run_bench(
         for batch in batches
     ]
     best = max(rows, key=lambda row: row["fps"])
-    session_bytes = shelf_shape(sizes).bytes(runtime.shelf_dtype) + model.stepper.frames[0].nbytes
+    session_bytes = shelf_shape(sizes).bytes(runtime.shelf_dtype)
     figures = {
         "model": config.name,
         "runtime": str(runtime),

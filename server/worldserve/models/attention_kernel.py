@@ -9,6 +9,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 # Weights of up to e^60 can be summed in fp32 as they are, with no running maximum to rescale by.
 SAFE_SCORE = 60.0
@@ -24,8 +25,23 @@ class Tiling(NamedTuple):
 
 
 @triton.jit
-def _load(pointers, mask, whole_tiles: tl.constexpr):
-    return tl.load(pointers) if whole_tiles else tl.load(pointers, mask=mask, other=0.0)
+def _read_tile(
+    pool,
+    token,
+    end,
+    size: tl.constexpr,
+    tile_k: tl.constexpr,
+    tile_d: tl.constexpr,
+    by_copy_engine: tl.constexpr,
+):
+    """`token` and `end` count from the start of the pool."""
+    if by_copy_engine:
+        tile = pool.load([token, 0])
+    else:
+        read, channels = token + tl.arange(0, tile_k)[:, None], tl.arange(0, tile_d)[None, :]
+        present = (read < end) & (channels < size)
+        tile = tl.load(pool + read.to(tl.int64) * size + channels, mask=present, other=0.0)
+    return tile
 
 
 @triton.jit
@@ -33,34 +49,29 @@ def _attend(
     q, keys, values, slots, lengths, out, log_sums,
     heads: tl.constexpr, tokens: tl.constexpr, capacity: tl.constexpr, size: tl.constexpr,
     tile_q: tl.constexpr, tile_k: tl.constexpr, tile_d: tl.constexpr, splits: tl.constexpr,
-    whole_tiles: tl.constexpr, track_max: tl.constexpr,
+    whole_tiles: tl.constexpr, by_copy_engine: tl.constexpr, track_max: tl.constexpr,
 ):  # fmt: skip
     row, head, split = tl.program_id(1) // heads, tl.program_id(1) % heads, tl.program_id(2)
     asking = tl.program_id(0) * tile_q + tl.arange(0, tile_q)
     channels = tl.arange(0, tile_d)[None, :]
     wanted = (asking[:, None] < tokens) & (channels < size)
     q += ((row * heads + head) * tokens + asking[:, None]) * size + channels
-    queries = _load(q, wanted, whole_tiles)
+    queries = tl.load(q, mask=wanted, other=0.0)
 
     length = tl.load(lengths + row).to(tl.int32)
     share = tl.cdiv(length, splits * tile_k) * tile_k
-    begin = split * share
-    end = tl.minimum(begin + share, length)
-    shelf = (tl.load(slots + row) * heads + head) * (capacity * size)  # 64 bits: pools are large
-    keys += shelf
-    values += shelf
+    shelf = (tl.load(slots + row).to(tl.int32) * heads + head) * capacity
+    begin = shelf + split * share
+    end = tl.minimum(begin + share, shelf + length)
 
     highest = tl.full([tile_q], -float("inf") if track_max else 0.0, tl.float32)
     total = tl.zeros([tile_q], tl.float32)
     summed = tl.zeros([tile_q, tile_d], tl.float32)
     for first in range(begin, end, tile_k):
-        read = tl.multiple_of(first, tile_k) + tl.arange(0, tile_k)
-        offsets = read[:, None] * size + channels
-        present = (read[:, None] < end) & (channels < size)
-        k = _load(keys + offsets, present, whole_tiles).to(queries.dtype)
+        k = _read_tile(keys, first, end, size, tile_k, tile_d, by_copy_engine).to(queries.dtype)
         scores = tl.dot(queries, tl.trans(k), input_precision="ieee") * LOG2_E
         if not whole_tiles:
-            scores = tl.where(read[None, :] < end, scores, -float("inf"))
+            scores = tl.where(first + tl.arange(0, tile_k)[None, :] < end, scores, -float("inf"))
         if track_max:
             raised = tl.maximum(highest, tl.max(scores, 1))
             fade = tl.exp2(highest - raised)
@@ -70,7 +81,7 @@ def _attend(
             highest = raised
         weights = tl.exp2(scores)
         total += tl.sum(weights, 1)
-        v = _load(values + offsets, present, whole_tiles).to(queries.dtype)
+        v = _read_tile(values, first, end, size, tile_k, tile_d, by_copy_engine).to(queries.dtype)
         summed = tl.dot(weights.to(queries.dtype), v, summed, input_precision="ieee")
 
     # out is [B, T, H, splits, d]. A split with no keys gives zeros, and a log sum of -inf.
@@ -132,10 +143,19 @@ def attend(
     if splits > 1:
         parts = q.new_empty(batch, tokens, heads, splits, size, dtype=torch.float32)
         log_sums = parts.new_empty(parts.shape[:-1])
+    whole_tiles = tokens % tile_k == 0
+    # Hopper's copy engine takes no mask, so it must never reach past a session's last key.
+    by_copy_engine = whole_tiles and tile_d == size and q.is_cuda and _chip(q.device)[1] == 9
+    pool = [
+        TensorDescriptor.from_tensor(half.view(-1, size), [tile_k, size])
+        if by_copy_engine
+        else half
+        for half in (keys, values)
+    ]
     _attend[triton.cdiv(tokens, tile_q), batch * heads, splits](
-        q.contiguous(), keys, values, slots.contiguous(), lengths.contiguous(), parts, log_sums,
+        q.contiguous(), *pool, slots.contiguous(), lengths.contiguous(), parts, log_sums,
         heads, tokens, capacity, size, tile_q, tile_k, tile_d, splits,
-        whole_tiles=tokens % tile_q == 0 and tokens % tile_k == 0 and tile_d == size,
+        whole_tiles, by_copy_engine,
         track_max=score_bound > SAFE_SCORE or q.dtype == torch.float16,
         num_warps=warps, num_stages=stages,
     )  # fmt: skip

@@ -48,6 +48,10 @@ class Runtime:
             )
         if on_gpu:
             torch.cuda.set_device(place)
+        else:
+            # Freeing one large block makes glibc keep smaller ones, in place of handing each
+            # activation back to the kernel and faulting it in again.
+            torch.empty(30 << 20, dtype=torch.uint8)
         if precision == "auto":
             fast_bf16 = capability >= (8, 0) if on_gpu else torch.cpu._is_avx512_bf16_supported()
             precision = "bf16" if fast_bf16 else "fp16" if on_gpu else "fp32"

@@ -71,7 +71,7 @@ _MINI = Recipe(
                 "share": 0.7,
                 "warm_up": 1,
                 "huber": 0.04,
-                "redraw": Redraw(frames="all", passes=1, rounds=2, exaggeration=2.5),
+                "redraw": Redraw(frames="all", passes=1, rounds=2, exaggeration=3),
             }
         ),
     ),

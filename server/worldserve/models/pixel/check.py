@@ -44,6 +44,7 @@ def fast_path_error(
         stepper.draw()
         return stepper.frames[: len(ages)].clone()
 
+    draw([0] * max_batch)  # kernels are tuned for the size that they meet first
     eldest: list[Tensor] = []
     errors: list[Tensor] = []
     for age in range(rounds):

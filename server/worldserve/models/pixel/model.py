@@ -16,7 +16,8 @@ from worldserve.models.pixel.chance import Chance
 from worldserve.models.pixel.checkpoint import Checkpoint
 from worldserve.models.pixel.config import NetworkConfig
 from worldserve.models.pixel.frames import to_tokens
-from worldserve.models.pixel.stepper import NOT_FINITE, PLAYER_MISSING, Order, Stepper, shelf_shape
+from worldserve.models.pixel.stepper import Order, Stepper, shelf_shape
+from worldserve.models.pixel.stretches import NOT_FINITE, PLAYER_MISSING
 
 # Past these, a larger batch draws frames no faster.
 CPU_BATCH_TOKENS, GPU_BATCH_TOKENS, LARGEST_BATCH = 1024, 8192, 32
@@ -63,7 +64,7 @@ class PixelModel:
         )
         self.max_batch = min(self.slots, self.largest_batch(sizes, runtime))
         self._chance = chance or Chance(sizes.tokens * sizes.patch_values)
-        self.stepper = Stepper(checkpoint, runtime, self.slots, self._chance.noise)
+        self.stepper = Stepper(checkpoint, runtime, self.slots, self.max_batch, self._chance.noise)
         self._worlds: dict[int, _World] = {}
         self._push_is_owed = False
 
@@ -86,10 +87,12 @@ class PixelModel:
         world = self._worlds[slot] = self._begin(start)
         images = torch.from_numpy(np.stack([image for image, _ in world.recent]))
         frames = to_tokens(images.to(self._runtime.device), self._sizes.patch)
-        for frame, (_, action) in zip(frames, world.recent, strict=True):
-            self.stepper.frames[slot] = frame
-            index = world.index - len(frames) + 1 + world.age
-            self.stepper.order([self._next_order(slot, index, action)])
+        indices = enumerate(world.recent, start=world.index + 1 - len(frames))
+        orders = [self._next_order(slot, index, action) for index, (_, action) in indices]
+        for first in range(0, len(orders), self.max_batch):
+            together = frames[first : first + self.max_batch]
+            self.stepper.frames[: len(together)] = together
+            self.stepper.order(orders[first : first + self.max_batch])
             self.stepper.push()
         return world.seed, world.picture()
 

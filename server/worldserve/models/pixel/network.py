@@ -66,10 +66,14 @@ class Block(nn.Module):
         gelu = nn.GELU("tanh" if config.gelu == "tanh" else "none")
         self.mlp = nn.Sequential(nn.Linear(width, 4 * width), gelu, nn.Linear(4 * width, width))
 
-    def before_attention(self, x: Tensor, modulation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """x [..., T, D] and `ada`'s output [..., 1, 6D] to unrotated q, k, v [..., T, H, d]."""
+    def project(self, x: Tensor, modulation: Tensor) -> Tensor:
+        """x [..., T, D] and `ada`'s output [..., 1, 6D] to [..., T, 3D]."""
         shift, scale, *_ = modulation.chunk(6, dim=-1)
-        projected = self.qkv(_modulate(x, shift, scale, self.eps))
+        projected: Tensor = self.qkv(_modulate(x, shift, scale, self.eps))
+        return projected
+
+    def split_heads(self, projected: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Unrotated q, k and v, [..., T, H, d]."""
         q, k, v = projected.unflatten(-1, (3, self.heads, -1)).unbind(-3)
         return self.qn(q), self.kn(k), v
 
@@ -80,7 +84,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, condition: Tensor, attend: Attend, number: int) -> Tensor:
         modulation = self.ada(condition)
-        attended = attend(number, *self.before_attention(x, modulation))
+        attended = attend(number, *self.split_heads(self.project(x, modulation)))
         return self.after_attention(x, attended, modulation)
 
 
