@@ -122,7 +122,11 @@ def choose_tiling(q: Tensor, capacity: int) -> Tiling:
     splits = 1
     while programs * splits < 2 * processors and capacity >= 1024 * splits:
         splits *= 2
-    return Tiling(64, 64, 4, 3, splits)
+    # A processor holds three narrow programs or two wide ones. The last wave should be full.
+    narrow_waves = programs / (3 * processors)
+    wide_waves = batch * heads * triton.cdiv(tokens, 128) / (2 * processors)
+    is_wide = wide_waves / math.ceil(wide_waves) > narrow_waves / math.ceil(narrow_waves)
+    return Tiling(128 if is_wide and splits == 1 and tokens >= 128 else 64, 64, 4, 3, splits)
 
 
 def attend(
