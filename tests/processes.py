@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,8 @@ import urllib.request
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests import stand_in
 
 WORLDSERVE = [sys.executable, "-m", "worldserve"]
 TINY = ["random:tiny", "--no-compile", "--device", "cpu"]
@@ -79,6 +82,7 @@ class Process:
         return self
 
     def __exit__(self, *_):
+        self.process.send_signal(signal.SIGCONT)
         self.process.send_signal(signal.SIGTERM)
         try:
             self.process.wait(15)
@@ -92,6 +96,24 @@ class Process:
         assert samples, f"no metric {name}"
         return sum(s.value for s in samples if labels.items() <= s.labels.items())
 
+    def playing(self):
+        return sum(self.metric("worldserve_sessions", state=s) for s in ("realtime", "lockstep"))
+
 
 def serve(*arguments, program=WORLDSERVE, **options):
     return Process([*program, "serve", "--port", 0, "--grpc-port", 0, *arguments], **options)
+
+
+def serve_stand_in(*arguments, impatient=False, env=None, **settings):
+    env = {
+        "STAND_IN": json.dumps(settings),
+        **({"IMPATIENT": "1"} if impatient else {}),
+        **(env or {}),
+    }
+    root = Path(__file__).parents[1]
+    return serve("--device", "cpu", *arguments, program=stand_in.PROGRAM, env=env, cwd=root)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

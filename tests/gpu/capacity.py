@@ -15,10 +15,10 @@ def load(address, *arguments):
 
 
 def main(name, tiny):
-    most, target, seconds = (2, 1, 0.5) if tiny else (72, 40, 4)
+    most, target, seconds = (2, 1, 0.5) if tiny else (52, 40, 6)
     with serve(name, "--max-sessions", most, *(["--no-compile"] if tiny else [])) as server:
         print(server.log, file=sys.stderr)
-        common = ["--sessions", target, "--seconds", seconds, "--ramp", seconds / 3]
+        common = ["--sessions", target, "--seconds", seconds, "--ramp", seconds / 2]
         search = load(server.address, *common, "--find-capacity", "--max-sessions", most)
         print(json.dumps({"grpc": search, "websocket": load(server.url, *common)}))
 

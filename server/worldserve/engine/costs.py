@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # A player may wait out one batch before theirs, and both must fit in a period with time to send.
-BATCH_SHARE_OF_PERIOD = 0.4
+BATCH_SHARE_OF_PERIOD = 0.45
 BUSY_SHARE = 0.9
 SLOWDOWN_SECONDS = 5.0  # of device time, over which the slowdown is averaged
 WORTH_SPLITTING = 1.03  # a smaller batch must be this much faster a frame

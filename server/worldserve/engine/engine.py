@@ -46,7 +46,7 @@ class Engine:
         self._changed = threading.Condition(threading.Lock())
         self._busy_since: float | None = None
         self._refusal: WorldserveError | None = None  # why no session may open
-        self._stopping = False
+        self._stopping = self._has_slept = False
 
     def open(
         self,
@@ -125,15 +125,17 @@ class Engine:
 
     def run(self) -> None:
         while work := self._wait_for_work():
-            self._busy_since = time.monotonic()
+            self._busy_since = began = time.monotonic()
             if isinstance(work, list):
                 self._step(work)
             else:
                 self._deliver(self._attempt(*work))
+                self.model.wait()
+                self.scheduler.chore_done(began, time.monotonic())
             self._busy_since = None
 
     def _wait_for_work(self) -> Batch | tuple[Session, Chore] | None:
-        scheduler = self.scheduler
+        scheduler, self._has_slept = self.scheduler, False
         with self._changed:
             while not self._stopping:
                 now = time.monotonic()
@@ -141,6 +143,7 @@ class Engine:
                 self._close_released()
                 if work := scheduler.choose(now):
                     return work
+                self._has_slept = True
                 if not self._changed.wait(min(scheduler.next_tick() - now, IDLE_WAKE_SECONDS)):
                     scheduler.costs.rest(time.monotonic() - now)
         return None
@@ -169,7 +172,8 @@ class Engine:
                     )
         self._deliver(mail)
         self.model.commit()
-        self.scheduler.costs.observe(len(batch), time.monotonic() - began)
+        if not self._has_slept:  # cold caches say nothing of a device that is kept busy
+            self.scheduler.costs.observe(len(batch), time.monotonic() - began)
         self._on_batch(len(batch))
 
     def _attempt(self, session: Session, chore: Chore) -> Mail:

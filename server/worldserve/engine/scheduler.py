@@ -13,8 +13,9 @@ from worldserve.models.interface import Action, Description, Start
 
 Batch: TypeAlias = list[tuple[Session, Step]]
 
-# Real time comes first, but a busy device still takes on one chore this often.
-CHORE_PATIENCE_SECONDS = 0.05
+# Real time comes first, but a busy device takes on a chore after this many times the last one's
+# length, so that players can still join and save.
+REST_AFTER_CHORE, LONGEST_REST_SECONDS = 8, 0.25
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread any number of slots evenly over a period
 
 
@@ -24,7 +25,7 @@ class Scheduler:
         self.costs = costs
         self.skipped_ticks = 0
         self._description, self._slots, self._quotas = description, slots, quotas
-        self._last_chore = -math.inf
+        self._next_chore_at = -math.inf
 
     @property
     def realtime_capacity(self) -> int:
@@ -100,7 +101,7 @@ class Scheduler:
         return min((clock.due for clock in clocks if clock), default=math.inf)
 
     def choose(self, now: float) -> Batch | tuple[Session, Chore] | None:
-        """Earliest deadlines first. Lockstep steps get the room that is left in a brief batch."""
+        """Earliest deadlines first. Lockstep steps ride along, as far as players leave room."""
         sessions, costs = self.roster.sessions(), self.costs
         ticking = [(s, s.clock) for s in sessions if s.clock and s.is_ticking]
         due = sorted((pair for pair in ticking if pair[1].due <= now), key=lambda pair: pair[1].due)
@@ -109,21 +110,23 @@ class Scheduler:
         steps = [(session, head) for session, head in heads if isinstance(head, Step)]
         for session, head in heads:
             if isinstance(head, Chore):
-                waited = now - max(session.waiting_since, self._last_chore)
-                if waited >= CHORE_PATIENCE_SECONDS or (not due and session is waiting[0]):
-                    self._last_chore = now
+                if now >= self._next_chore_at or (not due and session is waiting[0]):
                     session.advance(now)
                     return session, head
                 break
         if not (due or steps):
             return None
-        room = costs.brief_batch if ticking else costs.max_batch
+        spare = 1 - len(ticking) / costs.realtime_capacity
+        room = max(1, round(spare * costs.brief_batch)) if ticking else costs.max_batch
         size = costs.best_batch(max(len(due), min(len(due) + len(steps), room)))
         batch = [self._tick(*pair, now) for pair in due[:size]]
         for session, step in steps[: size - len(batch)]:
             session.advance(now)
             batch.append((session, step))
         return sorted(batch, key=lambda entry: entry[0].world.slot)
+
+    def chore_done(self, began: float, now: float) -> None:
+        self._next_chore_at = now + min(REST_AFTER_CHORE * (now - began), LONGEST_REST_SECONDS)
 
     def _tick(self, session: Session, clock: Clock, now: float) -> tuple[Session, Step]:
         self.skipped_ticks += clock.drop_stale(now)

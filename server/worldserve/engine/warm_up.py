@@ -5,7 +5,7 @@ import time
 from worldserve.engine.costs import Costs
 from worldserve.models.interface import Action, Start, WorldModel
 
-TIMING_SECONDS, MOST_ROUNDS = 1.5, 5
+TIMING_SECONDS, MOST_ROUNDS = 1.0, 5
 
 
 def time_step(model: WorldModel, batch: int) -> tuple[float, float]:

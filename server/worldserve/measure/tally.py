@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 
+OPENING_SECONDS = 0.5  # a session that takes longer to open is owed the frames that it misses
+
+
 class Arrival(NamedTuple):
     at: float  # on the tester's clock, as all times here
     tick: int
@@ -70,12 +73,12 @@ def tally(
 ) -> dict[str, float | None]:
     """Figures for the ticks from `began` to `ended`.
 
-    A frame is due at every tick while a player is there, whether or not the server drew one. A
-    session is owed frames from when it opens; one that never opens, from when it asked.
+    A frame is due at every tick while a player is there, whether or not the server drew one.
     """
     due, delays, presses = 0, [], []
     for visit in visits:
-        first = max(began, visit.began if visit.opened is None else visit.opened)
+        owed_from = min(visit.opened or math.inf, visit.began + OPENING_SECONDS)
+        first = max(began, visit.began if visit.failure and not visit.opened else owed_from)
         last = min(ended, visit.ended)
         known = visit.delays()
         phase = known[0][0] if known else first

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
+import simplejpeg
 
 from worldserve.errors import BadInputError, explain
 from worldserve.models.interface import Description, Image
@@ -14,8 +15,7 @@ from worldserve_client.v1 import world_pb2 as pb
 DEFAULT_QUALITY = 90
 MAX_IMAGE_PIXELS = 50_000_000  # over all the images of one start
 _INLINE_PIXELS = 256 * 256
-_FORMATS: dict[int, dict[str, Any]] = {
-    pb.CODEC_JPEG: {"format": "JPEG", "subsampling": 0},  # frames are shown enlarged
+_PILLOW_FORMATS: dict[int, dict[str, Any]] = {
     pb.CODEC_PNG: {"format": "PNG", "compress_level": 1},
     pb.CODEC_WEBP: {"format": "WEBP", "method": 0},
 }
@@ -27,18 +27,21 @@ class Encoder:
             raise BadInputError(f"unknown codec {codec}")
         if quality > 100:
             raise BadInputError(f"quality is {quality}, and must be at most 100")
-        codec = codec or pb.CODEC_JPEG
-        self._options = _FORMATS.get(codec)
+        self._codec = codec = codec or pb.CODEC_JPEG
         self._quality = quality or DEFAULT_QUALITY
         small = description.width * description.height <= _INLINE_PIXELS
         # A hop to another thread costs more than these do.
         self.is_quick = codec == pb.CODEC_RAW or (codec == pb.CODEC_JPEG and small)
 
     def __call__(self, image: Image) -> bytes:
-        if self._options is None:
+        if self._codec == pb.CODEC_RAW:
             return image.tobytes()
+        if self._codec == pb.CODEC_JPEG:  # with colour at full size, as frames are shown enlarged
+            return bytes(simplejpeg.encode_jpeg(image, self._quality, "RGB", "444"))
         encoded = io.BytesIO()
-        PIL.Image.fromarray(image).save(encoded, quality=self._quality, **self._options)
+        PIL.Image.fromarray(image).save(
+            encoded, quality=self._quality, **_PILLOW_FORMATS[self._codec]
+        )
         return encoded.getvalue()
 
 

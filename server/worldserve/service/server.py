@@ -24,7 +24,7 @@ from worldserve_client import rpc
 WATCH_SECONDS = 0.1
 MOST_STREAMS = 2_000
 # The device thread takes the interpreter back between torch calls; Python's 5 ms would starve it.
-SWITCH_SECONDS = 0.0002
+SWITCH_SECONDS = 0.0005
 _OPTIONS = (
     *rpc.KEEPALIVE_OPTIONS,
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
@@ -125,6 +125,7 @@ class Server:
 
     def _drive(self) -> None:
         """The device thread's whole life."""
+        log.info("device thread %d is loading the model", threading.get_native_id())
         try:
             model = self._load_model()
             engine = Engine(
@@ -144,6 +145,7 @@ class Server:
         if not self._stop_asked:
             self._servicer.engine = engine
             self._metrics.watch(engine)
+            log.info("step times allow %d players", engine.scheduler.costs.realtime_capacity)
             self._changed.set()
 
     def _deliver(self, mail: Mail) -> None:

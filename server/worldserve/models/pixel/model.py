@@ -20,7 +20,7 @@ from worldserve.models.pixel.stepper import Order, Stepper, shelf_shape
 from worldserve.models.pixel.stretches import NOT_FINITE, PLAYER_MISSING
 
 # Past these, a larger batch draws frames no faster.
-CPU_BATCH_TOKENS, GPU_BATCH_TOKENS, LARGEST_BATCH = 1024, 8192, 32
+CPU_BATCH_TOKENS, GPU_BATCH_TOKENS, LARGEST_BATCH = 768, 8192, 32
 MOST_CPU_SLOTS, MOST_GPU_SLOTS = 64, 128
 
 

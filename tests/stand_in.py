@@ -1,0 +1,120 @@
+"""A stand-in model that writes what it was told into its frames, and fails when prompted to.
+
+`python -m tests.stand_in serve` is the real command with this in place of a network. It takes
+every kind of control, and like a GPU it leaves the host's cores free while it works.
+"""
+
+import json
+import os
+import sys
+import time
+import zlib
+
+import numpy as np
+
+from worldserve.errors import BadInputError
+from worldserve.models.interface import Description, Key, Picture
+
+PROGRAM = [sys.executable, "-m", "tests.stand_in"]
+KEYS = (Key(name="jump", bindings=("Space",), momentary=True), Key(name="left", bindings=("KeyA",)))
+
+
+def told(image):
+    """What the model knew when it drew a losslessly sent frame."""
+    return json.loads(image.tobytes().partition(b"\0")[0])
+
+
+class StandIn:
+    def __init__(
+        self, slots=8, fixed=0.0, each=0.0, backdrop=None, frames_per_step=1, max_batch=16
+    ):
+        self.slots, self.max_batch = slots, min(slots, max_batch)
+        self.description = Description(
+            "stand-in", "<b>Stand-in</b>", 128, 128, 1.5, 30.0, KEYS, frames_per_step,
+            start_images=2, takes_mouse=True, takes_prompt=True,
+        )  # fmt: skip
+        self._cost = lambda batch: fixed + each * batch
+        self._backdrop = np.full((128, 128, 3), 80, np.uint8) if backdrop is None else backdrop
+        self.worlds = {}
+
+    def warm_up(self):
+        return 0.0
+
+    def open(self, slot, start):
+        world = {"seed": start.seed, "index": 0, "history": 0, "prompt": start.prompt}
+        try:
+            self.worlds[slot] = world = json.loads(start.save) if start.save else world
+        except ValueError:
+            raise BadInputError("that is not a save") from None
+        image = start.images[-1] if start.images else self._picture(world).image
+        return world["seed"], Picture(image, world["index"], False)
+
+    def step(self, slots, actions):
+        time.sleep(self._cost(len(slots)))
+        return [
+            self._advance(self.worlds[slot], action)
+            for slot, action in zip(slots, actions, strict=True)
+        ]
+
+    def _advance(self, world, action):
+        match action.prompt:
+            case "device error":
+                raise RuntimeError("CUDA error: an illegal memory access")
+            case "exit":
+                raise SystemExit
+            case "hang":
+                time.sleep(120)
+            case "nan":
+                return []
+        keys = sorted(action.keys)
+        world |= {"keys": keys, "mouse": action.mouse, "prompt": action.prompt or world["prompt"]}
+        world["history"] = zlib.crc32(str(keys).encode(), world["history"])
+        pictures = []
+        for _ in range(self.description.frames_per_step):
+            world["index"] += 1
+            pictures.append(self._picture(world))
+        return pictures
+
+    def _picture(self, world):
+        image, text = self._backdrop.copy(), json.dumps(world).encode() + b"\0"
+        image.reshape(-1)[: len(text)] = np.frombuffer(text, np.uint8)
+        return Picture(image, world["index"], world["prompt"] == "end")
+
+    def commit(self):
+        pass
+
+    def wait(self):
+        pass
+
+    def fork(self, source, target):
+        assert target not in self.worlds, "a slot was given out twice"
+        self.worlds[target] = dict(self.worlds[source])
+
+    def save(self, slot):
+        return json.dumps(self.worlds[slot]).encode()
+
+    def close(self, slot):
+        self.worlds.pop(slot, None)
+
+    def memory_bytes(self):
+        return 0
+
+
+def _load(name, runtime, slots):
+    settings = json.loads(os.environ.get("STAND_IN", "{}"))
+    time.sleep(settings.pop("loading_seconds", 0))
+    if settings.pop("game_like", False):
+        settings["backdrop"] = loading.load_checkpoint("flappy-mini").start_frames[0, -1].numpy()
+    return StandIn(slots or 64, **settings)
+
+
+if __name__ == "__main__":
+    from worldserve import cli
+    from worldserve.engine import engine, roster
+    from worldserve.models import loading
+    from worldserve.service import limits
+
+    loading.load_model = _load
+    if "IMPATIENT" in os.environ:  # the stated waits, cut short
+        engine.HUNG_SECONDS = roster.PARK_SECONDS = limits.OPEN_SECONDS = 1.0
+    cli.main()
