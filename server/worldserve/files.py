@@ -1,7 +1,9 @@
-"""Writing files so that a crash never leaves half of one."""
+"""Writing files so that a crash leaves no half of one, and nothing of the user's is replaced."""
 
 import os
 from pathlib import Path
+
+from worldserve.errors import WorldserveError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -12,3 +14,8 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and any(folder.iterdir()):
+        raise WorldserveError(f"{folder} is not empty: name a new folder")

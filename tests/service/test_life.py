@@ -3,22 +3,25 @@
 import json
 import os
 import signal
-import socket
 from pathlib import Path
 
 import pytest
 
 from tests import stand_in
-from tests.processes import TINY, Process, fetch, free_port, run, serve_stand_in, wait_until
+from tests.processes import (
+    TINY,
+    Process,
+    fetch,
+    free_port,
+    is_listening,
+    run,
+    serve_stand_in,
+    wait_until,
+)
 from tests.stand_in import told
 from tests.wire import Cable, RawGrpc, RawSocket, port_of
 from worldserve_client import Client, ConnectionLostError, ServerFullError
 from worldserve_client.v1 import world_pb2 as pb
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def gateway_pid(server):

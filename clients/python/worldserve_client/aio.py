@@ -121,7 +121,6 @@ class AsyncClient:
         call = play(metadata=self._metadata)
 
         async def write() -> None:
-            # Writing by hand: given an iterator, gRPC lets a late write hide the call's status.
             with suppress(grpc.RpcError, asyncio.InvalidStateError):
                 async for data in outgoing:
                     await call.write(data)

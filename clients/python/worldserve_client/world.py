@@ -21,7 +21,7 @@ from worldserve_client.transport import Connection, Stream
 from worldserve_client.v1 import world_pb2 as pb
 
 RETRY_SECONDS, CLOSE_SECONDS = 0.1, 2.0
-_ANSWERS = {"frame": "input", "opened": "restart", "forked": "fork", "saved": "save"}
+_ANSWERS = {"opened": "restart", "forked": "fork", "saved": "save"}
 
 
 @dataclass
@@ -62,7 +62,8 @@ class AsyncWorld:
         self._held = pb.Input()
         self._paused = False
         self._credits_owed = 0
-        self._failure: WorldError | None = None
+        self._lost: WorldError | None = None  # what ended the stream, until it is resumed
+        self._failure: WorldError | None = None  # for good
 
     async def step(
         self,
@@ -107,7 +108,8 @@ class AsyncWorld:
     async def receive(self) -> Frame:
         """The next frame. A real-time world waits for a reader that falls 8 frames behind."""
         while not self._frames:
-            if not (self.realtime or self._unanswered or self._failure):
+            streams = self.realtime or self.description.frames_per_step > 1
+            if not (streams or self._unanswered or self._failure):
                 raise ValueError("a lockstep world draws one frame for each input: use step")
             await self._next_response()
         self.frame = self._frames.popleft()
@@ -138,6 +140,7 @@ class AsyncWorld:
         response = await self._ask(pb.PlayRequest(fork=pb.Fork()))
         opening = pb.Open()
         opening.CopyFrom(self._opening)
+        opening.credit = requests.CREDIT_WINDOW
         opening.world_token = response.forked.world_token
         return await self._link.open(opening)
 
@@ -148,7 +151,9 @@ class AsyncWorld:
             self._frames.clear()
             self._stream.send(pb.PlayRequest(close=pb.Close()))
             with suppress(WorldError):
-                while isinstance(await self._stream.receive(CLOSE_SECONDS), pb.PlayResponse):
+                while not self._lost and isinstance(
+                    await self._stream.receive(CLOSE_SECONDS), pb.PlayResponse
+                ):
                     pass
         self._stream.cancel()
 
@@ -169,11 +174,12 @@ class AsyncWorld:
     async def _next_response(self) -> pb.PlayResponse | None:
         if self._failure:
             raise self._failure
+        if self._lost:
+            await self._resume(self._lost)
+            return None
         response = await self._stream.receive(self._link.timeout)
         if not isinstance(response, pb.PlayResponse):
-            await self._resume(
-                response or WorldGoneError("the server closed this world", "NOT_FOUND")
-            )
+            self._lost = response or WorldGoneError("the server closed this world", "NOT_FOUND")
             return None
         kind = response.WhichOneof("kind")
         if kind == "rejected":
@@ -184,6 +190,7 @@ class AsyncWorld:
             return None
         if kind == "frame":
             self._frames.append(self._frame(response.frame))
+            self._forget(lambda request: request.input.id == response.frame.input_id > 0)
         self._forget(lambda request: request.WhichOneof("kind") == _ANSWERS.get(kind or ""))
         return response
 
@@ -213,6 +220,7 @@ class AsyncWorld:
         deadline = time.monotonic() + self._link.resume_seconds
         if self.last_save:
             self._opening.start.save = self.last_save
+        self._opening.credit = 0 if self._paused else requests.CREDIT_WINDOW
         seen = self._frames[-1] if self._frames else self.frame
         while (
             isinstance(cause, ConnectionLostError | ServerFullError) and time.monotonic() < deadline
@@ -229,7 +237,7 @@ class AsyncWorld:
         raise cause
 
     def _catch_up(self, seen: Frame) -> None:
-        self.last_save, self._credits_owed = None, -len(self._frames)
+        self.last_save, self._lost, self._credits_owed = None, None, -len(self._frames)
         if self.frame.index > seen.index:  # drawn while the connection was failing
             self._frames.append(self.frame)
             self._credits_owed -= 1
@@ -240,9 +248,13 @@ class AsyncWorld:
         ]
         if self.realtime:
             self._stream.send(pb.PlayRequest(pause=self._paused))
+            self._stream.send(pb.PlayRequest(credit=requests.CREDIT_WINDOW - self._opening.credit))
             self._stream.send(pb.PlayRequest(input=self._held))
         for request in self._unanswered:
             self._stream.send(request)
+        if not self.realtime and (missed := self.frame.index - seen.index - 1) > 0:
+            message = f"the world was resumed, but {missed} frames before its latest were lost"
+            raise ConnectionLostError(message, "DATA_LOSS")
 
     def _adopt(self, opened: pb.Opened) -> None:
         self.description, self.seed, self.session_id = opened.world, opened.seed, opened.session_id

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from worldserve.cli import bench, evaluate, gateway, load, play, record, serve, train
+from worldserve.cli import bench, evaluate, gateway, importing, load, play, record, serve, train
 from worldserve.errors import WorldserveError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(bench.bench)
 app.command()(record.record)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command("import")(importing.import_model)
 
 
 def main() -> None:

@@ -45,9 +45,9 @@ def evaluate(
     )
     served = PixelModel(checkpoint, runtime, PixelModel.largest_batch(config.network, runtime))
     figures = {"model": config.name, "runtime": str(runtime), "reference_error": served.warm_up()}
-    findings = game_for(world.environment, config.network.size).checks(
-        Dreamer(served), games, frames
-    )
+    with options.progress(config.name) as show:
+        game = game_for(world.environment, config.network.size)
+        findings = game.checks(Dreamer(served, show), games, frames)
     video_file.write(findings.video, world.fps, 2 * world.aspect)
     rows = [row._asdict() for row in findings.rows]
     options.print_figures(figures | {"video": str(video), "checks": rows}, json)

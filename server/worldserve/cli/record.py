@@ -1,7 +1,7 @@
 import os
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -15,17 +15,29 @@ def record(
     size: Annotated[int, typer.Option(min=8, max=1024, help="Frame side in pixels.")] = 128,
     workers: Annotated[int, typer.Option(min=1)] = os.cpu_count() or 1,
     seed: options.Seed = 0,
+    from_dreamer4: Annotated[
+        Path | None, typer.Option(help="Convert this TASK.pt and its shards, in place of playing.")
+    ] = None,
+    action_makes: Annotated[
+        Literal["same", "next"] | None, typer.Option(help="There, the frame that action i makes.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Record a Gymnasium game as training data."""
     with options.needs_extra("train"):
         from worldserve.training import recorder
 
-    began, lengths = time.monotonic(), []
-    with options.progress(env) as show:
+    began, count, done = time.monotonic(), 0, 0
+    figures: dict[str, object] = {}
+    if from_dreamer4:
+        task = recorder.open_dreamer4(from_dreamer4, env, size, action_makes)
+        games, frames = recorder.convert(task, folder, env, size), task.frame_count
+        figures = {"action_makes": task.alignment, "actions_in_order": str(task.action_rows)}
+    else:
         games = recorder.record(folder, env, size=size, frames=frames, seed=seed, workers=workers)
+    with options.progress(env) as show:
         for length in games:
-            lengths.append(length)
-            show(min(1, sum(lengths) / frames), f"{len(lengths)} games")
-    rate = sum(lengths) / (time.monotonic() - began)
-    options.print_figures({"games": len(lengths), "frames": sum(lengths), "fps": rate}, json)
+            count, done = count + 1, done + length
+            show(min(1, done / frames), f"{count} games")
+    rate = done / (time.monotonic() - began)
+    options.print_figures(figures | {"games": count, "frames": done, "fps": rate}, json)

@@ -86,6 +86,8 @@ class Engine:
 
     def ask(self, session: Session, task: Task, start: Start | None = None) -> None:
         with self._changed:
+            if task is Task.BEGIN:
+                session.controls.forget_presses()
             session.queue.append(Chore(task, time.monotonic(), start or Start()))
             self._changed.notify()
 
@@ -213,8 +215,8 @@ class Engine:
         with self._changed:
             if not session.is_live:  # making room could evict the very world that is to be copied
                 raise BadInputError("the session has ended")
-            twin = roster.take(source.owner)
-            twin.seed, twin.is_fork = source.seed, True
+            twin = roster.take(source.owner, for_fork=True)
+            twin.seed = source.seed
             twin.latest = source.latest and replace(source.latest, input_id=0)
             roster.park(twin, time.monotonic())
             self._close_released()

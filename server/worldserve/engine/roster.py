@@ -33,14 +33,17 @@ class Roster:
         world = self._worlds.get(token)
         return world if world and world.owner == owner and world.latest else None
 
-    def take(self, owner: str) -> World:
+    def take(self, owner: str, *, for_fork: bool = False) -> World:
         """A world in the lowest free slot, as neighbours are drawn faster."""
+        if for_fork and not self._free and any(world.is_fork for world in self):
+            # Or forks that nobody claims would push out every parked world in turn.
+            raise FullError("the server is full, and an earlier fork has not been opened yet")
         owned = [world for world in self if world.owner == owner]
         if self._per_owner is not None and len(owned) >= self._per_owner:
             self._evict(owned, f"this token already has {self._per_owner} sessions, its limit")
         if not self._free:
             self._evict(list(self), f"the server is full: all {self._slots} slots are in use")
-        world = World(min(self._free), secrets.token_urlsafe(24), owner)
+        world = World(min(self._free), secrets.token_urlsafe(24), owner, is_fork=for_fork)
         self._free.remove(world.slot)
         self._worlds[world.token] = world
         return world

@@ -25,7 +25,7 @@ class Scheduler:
         self.costs = costs
         self.skipped_ticks = 0
         self._description, self._slots, self._quotas = description, slots, quotas
-        self._next_chore_at = -math.inf
+        self._next_chore_at, self._chore_seconds = -math.inf, 0.0
 
     @property
     def realtime_capacity(self) -> int:
@@ -110,7 +110,8 @@ class Scheduler:
         steps = [(session, head) for session, head in heads if isinstance(head, Step)]
         for session, head in heads:
             if isinstance(head, Chore):
-                if now >= self._next_chore_at or (not due and session is waiting[0]):
+                fits = session is waiting[0] and now + self._chore_seconds < self.next_tick()
+                if fits or now >= self._next_chore_at:
                     session.advance(now)
                     return session, head
                 break
@@ -126,6 +127,7 @@ class Scheduler:
         return sorted(batch, key=lambda entry: entry[0].world.slot)
 
     def chore_done(self, began: float, now: float) -> None:
+        self._chore_seconds = now - began
         self._next_chore_at = now + min(REST_AFTER_CHORE * (now - began), LONGEST_REST_SECONDS)
 
     def _tick(self, session: Session, clock: Clock, now: float) -> tuple[Session, Step]:

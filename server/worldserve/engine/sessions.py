@@ -71,6 +71,10 @@ class Controls:
         )
         self._held, self._input_id, self._arrived = action.keys, input_id, now
 
+    def forget_presses(self) -> None:
+        """What was meant for one world must not shape the next. Held keys stay held."""
+        self._pending = Action()
+
     def take(self, tick: int, due: float) -> Step:
         pending, wait = self._pending, 0.0 if self._arrived is None else max(0, due - self._arrived)
         self._pending, self._arrived = Action(), None

@@ -1,5 +1,6 @@
 """The gateway's routes."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ from worldserve.gateway.schema import wire_schema
 from worldserve.service.access import Access, Tls, is_loopback
 from worldserve_client import rpc
 from worldserve_client.v1 import world_pb2 as pb
+
+log = logging.getLogger(__name__)
 
 CALL_SECONDS = 2.0
 _PAGE_HEADERS = {
@@ -87,6 +90,9 @@ class _Gateway:
 
     async def play(self, socket: WebSocket) -> None:
         if not origin_is_allowed(socket.headers, self._settings):
+            log.warning(
+                "refused a page from %r: see --allow-origin", socket.headers["origin"][:200]
+            )
             await socket.close()  # before the handshake, so the answer is 403
             return
         with self._sockets.track_inprogress():

@@ -83,7 +83,7 @@ async def _pass_responses(
             await socket.send_bytes(data)
     except grpc.aio.AioRpcError as error:
         failure = problem_of(error)
-        if error.code() == grpc.StatusCode.UNAVAILABLE and not failure.retry_ms:
+        if failure.code == "UNAVAILABLE" and not failure.retry_ms:
             failure.message = "the gateway cannot reach the server"  # gRPC's text holds its address
         return failure
     return None

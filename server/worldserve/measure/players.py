@@ -85,7 +85,9 @@ async def _visit(world: AsyncWorld, visit: Visit, rng: random.Random) -> None:
         async with asyncio.timeout(stay) as staying:
             async for frame in world:
                 now, timings = time.monotonic(), frame.timings
-                visit.arrivals.append(Arrival(now, frame.tick, timings.total / 1e6))
+                # A step of several frames is judged by its first.
+                if not visit.arrivals or visit.arrivals[-1].tick != frame.tick:
+                    visit.arrivals.append(Arrival(now, frame.tick, timings.total / 1e6))
                 visit.received_bytes += len(frame.data)
                 while unanswered and unanswered[0][0] <= frame.input_id:
                     _, at = unanswered.popleft()

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-
 OPENING_SECONDS = 0.5  # a session that takes longer to open is owed the frames that it misses
 
 

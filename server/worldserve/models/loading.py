@@ -1,6 +1,10 @@
 """From what the user typed to a model: the one place that knows the families."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from worldserve.errors import CheckpointError, explain
 from worldserve.models.device import Runtime
@@ -36,20 +40,27 @@ def find_folder(name: str) -> Path:
         return path
     if path.exists():
         raise CheckpointError(f"{name} is a file: give the folder that holds config.json")
-    if len(path.parts) != 2 or name.startswith((".", "/", "~")) or path.parent.exists():
+    if not is_hub_id(name):
         hint = f"; for random weights, use {RANDOM}{name}" if name in PRESETS else ""
         raise CheckpointError(
             f"there is no folder {name}, and the bundled worlds are {bundled}{hint}"
         )
-    return _download(name)
+    with asking_the_hub(name) as hub:
+        return Path(hub.snapshot_download(name, allow_patterns=["config.json", "*.safetensors"]))
 
 
-def _download(hub_id: str) -> Path:
-    from huggingface_hub import snapshot_download
+def is_hub_id(name: str) -> bool:
+    """OWNER/NAME, unless OWNER is a folder here: then it is a path, perhaps misspelt."""
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not Path(name).parent.exists()
+
+
+@contextmanager
+def asking_the_hub(hub_id: str) -> Iterator[ModuleType]:
+    import huggingface_hub
 
     try:
-        return Path(snapshot_download(hub_id, allow_patterns=["config.json", "*.safetensors"]))
+        yield huggingface_hub
     except Exception as error:  # the hub's client raises its own errors and its HTTP library's
         raise CheckpointError(
-            f"there is no folder {hub_id}, and the hub did not give it: {explain(error)}"
+            f"there is no path {hub_id}, and the hub did not give it: {explain(error)}"
         ) from None

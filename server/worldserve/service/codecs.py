@@ -1,6 +1,7 @@
 """Frames to bytes, and clients' pictures to frames."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Encoder:
         return encoded.getvalue()
 
 
-def decode_start_images(files: list[bytes], description: Description) -> tuple[Image, ...]:
+def decode_start_images(files: Sequence[bytes], description: Description) -> tuple[Image, ...]:
     """Upright, on white, and cropped to the shape at which the world is shown."""
     if len(files) > description.start_images:
         raise BadInputError(

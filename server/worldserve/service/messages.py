@@ -3,6 +3,7 @@
 import asyncio
 import math
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -15,6 +16,10 @@ from worldserve.models.interface import Action, Description, Start
 from worldserve.service import limits
 from worldserve.service.codecs import decode_start_images
 from worldserve_client.v1 import world_pb2 as pb
+
+
+# One thread, apart from those that encode: large photos wait for each other, and never for memory.
+_DECODER = ThreadPoolExecutor(1, "decoder")
 
 
 class Outcome(NamedTuple):
@@ -39,7 +44,9 @@ OUTCOMES: dict[type[WorldserveError], Outcome] = {
 
 def problem(error: WorldserveError, input_id: int = 0) -> pb.Problem:
     code, _, retry_ms = OUTCOMES[type(error)]
-    return pb.Problem(code=code.name, message=str(error), input_id=input_id, retry_ms=retry_ms)
+    return pb.Problem(
+        code=code.name, message=str(error)[:1000], input_id=input_id, retry_ms=retry_ms
+    )
 
 
 def world(description: Description) -> pb.World:
@@ -81,7 +88,8 @@ async def read_start(message: pb.Start, description: Description) -> Start:
     seed = message.seed if message.HasField("seed") else secrets.randbits(32)
     if not message.images:
         return Start(seed, prompt, save=save or None)
-    images = await asyncio.to_thread(decode_start_images, list(message.images), description)
+    loop = asyncio.get_running_loop()
+    images = await loop.run_in_executor(_DECODER, decode_start_images, message.images, description)
     return Start(seed, prompt, images)
 
 

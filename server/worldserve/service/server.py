@@ -22,12 +22,12 @@ from worldserve.service.servicer import Servicer
 from worldserve_client import rpc
 
 WATCH_SECONDS = 0.1
-MOST_STREAMS = 2_000
 # The device thread takes the interpreter back between torch calls; Python's 5 ms would starve it.
 SWITCH_SECONDS = 0.0005
 _OPTIONS = (
     *rpc.KEEPALIVE_OPTIONS,
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+    ("grpc.max_concurrent_streams", 2_000),  # on a connection, so that none can lock others out
     ("grpc.max_receive_message_length", rpc.MAX_REQUEST_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", rpc.KEEPALIVE_SECONDS * 500),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -61,7 +61,7 @@ class Server:
         self._stop_asked = False
         self._failure: WorldserveError | None = None
         self._device_thread = threading.Thread(target=self._drive, name="device", daemon=True)
-        self._grpc = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=MOST_STREAMS)
+        self._grpc = grpc.aio.server(options=_OPTIONS)
         self._grpc.add_generic_rpc_handlers([self._servicer.handler()])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
         names = [rpc.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]

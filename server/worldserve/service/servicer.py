@@ -108,5 +108,5 @@ async def _abort(context: Context, error: WorldserveError) -> None:
     code, _, retry_ms = messages.OUTCOMES[type(error)]
     trailers = ((rpc.RETRY_TRAILER, str(retry_ms)),) if retry_ms else ()
     with suppress(grpc.aio.InternalError):  # the client has left already
-        await context.abort(code, str(error)[:1000], trailers)
+        await context.abort(code, messages.problem(error).message, trailers)
     raise asyncio.CancelledError

@@ -52,6 +52,7 @@ class Stream:
         self._encoder = Encoder(opening.codec, opening.quality, engine.description)
         self._outbox: asyncio.Queue[Event] = asyncio.Queue()
         self._sent = asyncio.Event()
+        self._closing = False
         self._heard_at = time.monotonic()
         self._rate = limits.RateLimit(self._heard_at)
         self._session = engine.open(
@@ -84,6 +85,8 @@ class Stream:
             assert isinstance(failure, WorldserveError)
             reason = messages.OUTCOMES[type(failure)].reason
         finally:
+            if self._closing and reason == "dropped":  # it did not wait for the answer
+                reason = "closed"
             self._engine.leave(
                 self._session, park=self._resumable and reason in ("dropped", "idle")
             )
@@ -108,6 +111,7 @@ class Stream:
                 self._rate.count(self._heard_at)
                 self._outbox.put_nowait(Rejected(error, request.input.id))
             if kind == "close":
+                self._closing = True
                 return
             del data, request  # a start can be large, and the wait below long
             while len(self._session.queue) + self._outbox.qsize() >= limits.MAX_UNANSWERED:

@@ -47,7 +47,10 @@ def side_by_side(real: Episode, dream: Dream, context: int) -> Image:
 
 
 class Dreamer:
-    def __init__(self, model: WorldModel) -> None:
+    def __init__(
+        self, model: WorldModel, report: Callable[[float, str], None] = lambda done, doing: None
+    ) -> None:
+        self.report = report
         self._model, self.context = model, model.description.start_images
         keys = model.description.keys
         self._actions = [Action(), *(Action(frozenset({key.name})) for key in keys)]
@@ -67,27 +70,26 @@ class Dreamer:
 
         return self.dream([plan(game) for game in games])
 
-    def pixel_errors(self, games: Sequence[Episode]) -> list[Row]:
-        """Beside each, what simply repeating the last real frame would score."""
-        rows = []
+    def pixel_error(
+        self, games: Sequence[Episode], ahead: int
+    ) -> tuple[float | None, float | None]:
+        """Of 255, that many frames after real ones: the model's, and that of a frozen frame."""
+        span = self.context + ahead
+        parts = [
+            game[at : at + span] for game in games for at in range(0, len(game) - span + 1, 50)
+        ]
+        if not parts:
+            return None, None
+        real = np.stack([part.frames[-1] for part in parts]).astype(np.int16)
+        drawn = np.stack([dream.drawn.frames[-1] for dream in self.replay(parts)])
+        frozen = np.stack([part.frames[self.context - 1] for part in parts])
+        return float(np.abs(drawn - real).mean()), float(np.abs(frozen - real).mean())
+
+    def pixel_errors(self, games: Sequence[Episode]) -> Iterator[Row]:
         for ahead in (1, 10):
-            span = self.context + ahead
-            parts = [
-                game[at : at + span] for game in games for at in range(0, len(game) - span + 1, 50)
-            ]
-            errors = [
-                [
-                    np.abs(guess - part.frames[-1].astype(int)).mean()
-                    for guess in (dream.drawn.frames[-1], part.frames[self.context - 1])
-                ]
-                for part, dream in zip(parts, self.replay(parts), strict=True)
-            ]
-            drawn, repeated = np.mean(errors, axis=0).tolist() if errors else (None, None)
-            rows += [
-                Row(f"pixel error {ahead} ahead, of 255", drawn, 0),
-                Row(f"the same for a frozen frame, {ahead} ahead", repeated, 0),
-            ]
-        return rows
+            drawn, frozen = self.pixel_error(games, ahead)
+            yield Row(f"pixel error {ahead} ahead, of 255", drawn, 0)
+            yield Row(f"the same for a frozen frame, {ahead} ahead", frozen, 0)
 
     def _dream_together(self, plans: Sequence[Plan], first_seed: int) -> list[Dream]:
         model, latest = self._model, []

@@ -85,7 +85,7 @@ class Game:
         if len(longest) <= dreamer.context:
             raise WorldserveError(f"no game lasted over {dreamer.context} frames")
         video = side_by_side(longest, next(dreamer.replay([longest])), dreamer.context)
-        return Findings(dreamer.pixel_errors(real), video)
+        return Findings(list(dreamer.pixel_errors(real)), video)
 
     def play(
         self, env: Env, rng: np.random.Generator, most_frames: int, player: Player | None = None

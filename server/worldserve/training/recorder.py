@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from worldserve.errors import WorldserveError
+from worldserve.files import require_empty
+from worldserve.training.dreamer4 import Alignment, Dreamer4Task
 from worldserve.training.game import Env, Game
 from worldserve.training.games import game_for
 from worldserve.training.recording import Header, write_episode, write_header
@@ -31,14 +32,35 @@ def _record_episode(folder: Path, environment: str, size: int, seed: int, number
     return len(episode)
 
 
+def _begin(folder: Path, environment: str, size: int) -> None:
+    require_empty(folder)
+    write_header(folder, _header(environment, size))
+
+
+def _header(environment: str, size: int) -> Header:
+    game, env = _open(environment, size)
+    return Header(size=size, world=game.world(env))
+
+
+def open_dreamer4(
+    path: Path, environment: str, size: int, alignment: Alignment | None
+) -> Dreamer4Task:
+    return Dreamer4Task(path, len(_header(environment, size).world.keys) + 1, size, alignment)
+
+
+def convert(task: Dreamer4Task, folder: Path, environment: str, size: int) -> Iterator[int]:
+    """Write another layout's games as a recording, yielding each game's length."""
+    _begin(folder, environment, size)
+    for number, episode in enumerate(task.episodes()):
+        write_episode(folder, number, episode)
+        yield len(episode)
+
+
 def record(
     folder: Path, environment: str, *, size: int, frames: int, seed: int, workers: int
 ) -> Iterator[int]:
     """Record whole games until there are `frames` frames, yielding each game's length."""
-    if folder.exists() and any(folder.iterdir()):
-        raise WorldserveError(f"{folder} is not empty: record into a new folder")
-    game, env = _open(environment, size)
-    write_header(folder, Header(size=size, world=game.world(env)))
+    _begin(folder, environment, size)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         jobs = (pool.submit(_record_episode, folder, environment, size, seed, n) for n in count())
         running = deque(next(jobs) for _ in range(3 * workers))

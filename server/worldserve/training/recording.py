@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from worldserve.errors import WorldserveError, explain
@@ -17,6 +18,7 @@ from worldserve.models.interface import Settings
 from worldserve.models.pixel.config import WorldConfig
 
 HEADER_FILE = "recording.json"
+START_COUNT = 8
 
 
 class Header(Settings):
@@ -45,6 +47,16 @@ class Episode:
 
     def steps(self) -> list[tuple[NDArray[np.uint8], int]]:
         return list(zip(self.frames, self.actions.tolist(), strict=True))
+
+
+def starts_from(games: list[Episode], frames: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """A checkpoint's start frames and actions. Long games began well, so they are fair."""
+    games = sorted(games, key=len, reverse=True)[:START_COUNT]
+    starts = [game[: min(frames, len(games[-1]))] for game in games]
+    return (
+        torch.from_numpy(np.stack([start.frames for start in starts])),
+        torch.from_numpy(np.stack([start.actions for start in starts])),
+    )
 
 
 def write_header(folder: Path, header: Header) -> None:

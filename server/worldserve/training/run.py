@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import distributed
 
@@ -23,11 +22,10 @@ from worldserve.training.data import WindowSampler, split_games
 from worldserve.training.games import game_for
 from worldserve.training.pictures import LossPoint, draw_loss_curves, draw_rollout
 from worldserve.training.recipes import Recipe
-from worldserve.training.recording import read_recording
+from worldserve.training.recording import read_recording, starts_from
 from worldserve.training.trainer import Trainer
 
 STATE_FILE, STATE_VERSION = "training-state.pt", 1
-START_COUNT = 8
 STEPS_PER_REPORT = 10
 
 
@@ -142,12 +140,9 @@ class Run:
     def _checkpoint(self) -> Checkpoint:
         network = Network(self._config.network).requires_grad_(False)
         network.load_state_dict(self._trainer.average.state_dict())
-        # Long games began well, so their first frames leave a player in a fair position.
-        games = sorted(self._held_out, key=lambda episode: -len(episode))[:START_COUNT]
-        count = min(self._config.network.memory, len(games[-1]))
-        frames = torch.from_numpy(np.stack([game.frames[:count] for game in games]))
-        actions = torch.from_numpy(np.stack([game.actions[:count] for game in games]))
-        return Checkpoint(self._config, network, frames, actions)
+        return Checkpoint(
+            self._config, network, *starts_from(self._held_out, self._config.network.memory)
+        )
 
     def _resume(self, path: Path) -> None:
         try:

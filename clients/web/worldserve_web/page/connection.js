@@ -72,7 +72,7 @@ export class WorldConnection {
     const bearer = `bearer.${token.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "")}`;
     const socket = (this.#socket = new WebSocket(url, ["worldserve.v1", ...(token ? [bearer] : [])]));
     socket.binaryType = "arraybuffer";
-    socket.onopen = () => this.#open();
+    socket.onopen = () => (this.#open(), this.#expectAnswer(true));
     socket.onmessage = (event) => this.#receive(new Uint8Array(event.data));
     socket.onclose = () => this.#end(LOST);
     this.#expectAnswer(true);
@@ -193,7 +193,10 @@ export class WorldConnection {
   /** @param {boolean} expected */
   #expectAnswer(expected) {
     clearTimeout(this.#timer);
-    if (expected) this.#timer = setTimeout(() => this.#end(LOST), SILENCE_MS);
+    const unsent = this.#socket?.bufferedAmount ?? 0;
+    const isUploading = () => (this.#socket?.bufferedAmount ?? 0) < unsent;
+    const giveUp = () => (isUploading() ? this.#expectAnswer(true) : this.#end(LOST));
+    if (expected) this.#timer = setTimeout(giveUp, SILENCE_MS);
   }
 
   /** @param {object} request */

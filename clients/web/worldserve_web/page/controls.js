@@ -18,6 +18,7 @@ export class Controls {
   /** @type {Key[]} */ #keys = [];
   /** @type {Map<string, Key>} what is down, by the finger, key or button that holds it */
   #down = new Map();
+  /** @type {boolean[]} */ #padWasDown = [];
   #mouse = [0, 0];
   #takesMouse = false;
   #buttons;
@@ -124,8 +125,9 @@ export class Controls {
       const isDown = pads.some((pad) => pad && (pad.buttons[number]?.pressed || directions.some(
         ([button, axis, sign]) => pad.buttons[button]?.pressed || pad.axes[axis] * sign > STICK_THRESHOLD,
       )));
-      if (isDown) this.#press(`pad${number}`, key);
-      else this.#release(`pad${number}`);
+      if (isDown && !this.#padWasDown[number]) this.#press(`pad${number}`, key);
+      if (!isDown) this.#release(`pad${number}`);
+      this.#padWasDown[number] = isDown;
     });
   }
 }

@@ -18,7 +18,7 @@ const seed = /^\d+$/.test(query.get("seed") ?? "") ? BigInt(query.get("seed") ??
 /** @type {State} */ let state = "waiting";
 /** @type {State} what to return to after a lost connection */ let gameState = "ready";
 /** @type {World | undefined} */ let world;
-let changedAt = 0, survived = 0, best = 0, noticeTimer = 0;
+let changedAt = 0, paintedAt = 0, survived = 0, best = 0, noticeTimer = 0;
 let restarting = false; // frames of the old game may still come
 
 const panel = new Panel(element("panel"));
@@ -98,7 +98,7 @@ function opened(message, how) {
   screen.begin(message.world, message.frame);
   if (how === "restarted") return;
   // After a real outage the player is no longer braced for the next pipe.
-  const interrupted = performance.now() - changedAt > 2000 || document.hidden;
+  const interrupted = performance.now() - paintedAt > 2000 || document.hidden;
   if (how === "new" || gameState === "ready") enter("ready");
   else enter(gameState === "over" ? "over" : gameState === "playing" && !interrupted ? "playing" : "paused");
   controls.sendHeld();
@@ -125,6 +125,7 @@ function describe(description) {
  */
 function painted(frame, arrived) {
   panel.painted(frame, arrived);
+  paintedAt = performance.now();
   if (state === "over" || restarting) return;
   best = Math.max(best, (survived = frame.index));
   element("survived").textContent = survived;
@@ -226,7 +227,7 @@ element("unlock").onsubmit = (/** @type {Event} */ event) => {
 element("prompt").onsubmit = (/** @type {Event} */ event) => {
   event.preventDefault();
   controls.sendHeld({ prompt: element("words").value });
-  element("words").blur();
+  /** @type {HTMLElement} */ (document.activeElement).blur(); // the keys are the game's again
 };
 addEventListener("keydown", (event) => event.code === "Escape" && !isTyping(event.target) && togglePause());
 addEventListener("dragover", (event) => event.preventDefault());

@@ -63,7 +63,7 @@ export function decode(schema, type, bytes) {
   /** @type {Record<string, any>} */
   const message = {};
   for (const { name, type, repeated, optional } of fields) {
-    if (!optional) message[name] = repeated ? [] : (DEFAULTS[type] ?? 0);
+    if (repeated || !optional) message[name] = repeated ? [] : (DEFAULTS[type] ?? 0);
   }
   let at = 0;
   const readVarint = () => {

@@ -30,7 +30,7 @@ class Checkpoint:
         try:
             config = PixelConfig.model_validate_json(path.read_text("utf-8-sig"))
             path = folder / "weights.safetensors"
-            network = _network_from(load_file(path), config)
+            network = network_from(load_file(path), config)
             path = folder / "starts.safetensors"
             return cls(config, network, *_starts_from(load_file(path), config))
         except FileNotFoundError:
@@ -73,8 +73,9 @@ class Checkpoint:
         return self.network.state_dict()
 
 
-def _network_from(weights: dict[str, Tensor], config: PixelConfig) -> Network:
-    network = Network(config.network).requires_grad_(False)
+def network_from(weights: dict[str, Tensor], config: PixelConfig) -> Network:
+    with torch.device("meta"):  # a wrong config must not be able to ask for terabytes
+        network = Network(config.network)
     wanted = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
     found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     if misfits := sorted({name for name, _ in wanted.items() ^ found.items()}):
@@ -86,8 +87,11 @@ def _network_from(weights: dict[str, Tensor], config: PixelConfig) -> Network:
     for name, tensor in weights.items():
         if not tensor.isfinite().all():
             raise ValueError(f"{name} holds values that are not finite")
-    network.load_state_dict(weights)
-    return network
+    wide = {
+        name: tensor.to(torch.float32, copy=True).contiguous() for name, tensor in weights.items()
+    }
+    network.load_state_dict(wide, assign=True)
+    return network.requires_grad_(False)
 
 
 def _starts_from(tensors: dict[str, Tensor], config: PixelConfig) -> tuple[Tensor, Tensor]:

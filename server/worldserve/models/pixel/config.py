@@ -85,7 +85,7 @@ class WorldConfig(Settings):
 class PixelConfig(Settings):
     format_version: Literal[1] = 1
     family: Literal["pixel"] = "pixel"
-    name: str
+    name: str = Field(max_length=255)
     network: NetworkConfig
     world: WorldConfig
     passes: PositiveInt = 2

@@ -13,12 +13,16 @@ from worldserve.models.interface import Image, Settings
 from worldserve.models.pixel.config import NetworkConfig
 
 
+MAX_HEADER_BYTES = 4096  # for ours and for safetensors' own: parsing a huge one stalls the device
+MAX_INDEX = 2**53
+
+
 class Header(Settings):
     format_version: Literal[1] = 1
-    model: str = Field(max_length=255)
+    model: str
     fingerprint: str
     seed: int = Field(ge=0, lt=2**64)
-    index: int = Field(ge=0, lt=2**53)
+    index: int = Field(ge=0)
     frames_without_player: int = Field(ge=0)
     ended: bool
 
@@ -38,8 +42,10 @@ class Save:
 
 def read_save(blob: bytes, model: str, fingerprint: str, sizes: NetworkConfig) -> Save:
     try:
+        if int.from_bytes(blob[:8], "little") > MAX_HEADER_BYTES:
+            raise TypeError("it does not begin with a header")
         tensors = load(blob)
-        header = Header.model_validate_json(tensors["header"].tobytes())
+        header = Header.model_validate_json(tensors["header"].tobytes()[:MAX_HEADER_BYTES])
         frames, actions = tensors["frames"], tensors["actions"]
     except (SafetensorError, KeyError, TypeError) as error:
         raise BadInputError(f"the save is truncated, or is not a save: {error}") from None
@@ -53,8 +59,9 @@ def read_save(blob: bytes, model: str, fingerprint: str, sizes: NetworkConfig) -
     if not (
         (frames.dtype.name, actions.dtype.name, actions.ndim) == ("uint8", "int64", 1)
         and frames.shape == (len(actions), sizes.size, sizes.size, 3)
+        and header.index < MAX_INDEX
         and 1 <= len(actions) <= sizes.memory
         and np.isin(actions, range(sizes.actions)).all()
     ):
-        raise BadInputError("the save's frames or actions do not fit this model")
+        raise BadInputError("the save's frames, actions or count do not fit this model")
     return Save(header, list(zip(frames, actions.tolist(), strict=True)))

@@ -77,7 +77,8 @@ def shelve_and_ask(
     _, heads, ring, tokens, size = keys.shape
     q = projected.new_empty(len(projected), heads, tokens, size)
     _shelve_and_ask[heads, triton.cdiv(tokens, TILE_TOKENS), len(projected)](
-        projected.contiguous(), q, keys, values, block.qn.weight, block.kn.weight, *turn, slots, places,
+        projected.contiguous(), q, keys, values, block.qn.weight, block.kn.weight,
+        *turn, slots, places,
         heads, tokens, ring, size // 2, block.qn.eps, size**-0.5,
         FP8_MAX if keys.dtype == torch.float8_e4m3fn else 0.0,
         TILE_TOKENS, triton.next_power_of_2(size // 2),

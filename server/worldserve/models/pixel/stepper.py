@@ -74,7 +74,7 @@ class Stepper:
         self._orders[: self._count].copy_(torch.tensor(orders), non_blocking=True)
 
     def draw(self) -> Tensor:
-        """Fills `frames`, and returns `stretches.to_bytes` of them. The shelves' past stays as is."""
+        """Fills `frames`, and returns `stretches.to_bytes` of them. The past is left as it is."""
         return self._graphs.run(("draw", self._count), self._draw)
 
     def push(self) -> None:

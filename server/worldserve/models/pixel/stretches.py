@@ -41,7 +41,7 @@ def shelve_and_ask(
     places: Tensor,
     turn: Turn,
 ) -> Tensor:
-    """Put the frame in hand in the ring's spare place, and return its scaled queries [B, H, T, d]."""
+    """Shelve the frame in hand in the ring's spare place. Returns scaled queries [B, H, T, d]."""
     q, k, v = block.split_heads(projected)
     shelve(keys, slots, places, rotate(k, turn))
     shelve(values, slots, places, v)

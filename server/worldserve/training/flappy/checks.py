@@ -125,11 +125,21 @@ def _crash_row(dreamer: Dreamer, endings: list[Episode]) -> Row:
 def run_checks(game: Game, dreamer: Dreamer, games: int, frames: int) -> Findings:
     context = dreamer.context
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        played = list(pool.map(partial(_play_for_real, game, context, frames), range(games)))
+        played = []
+        for run in pool.map(partial(_play_for_real, game, context, frames), range(games)):
+            played.append(run)
+            dreamer.report(0.45 * len(played) / games, "playing the real game")
     flights, flown, endings = map(list, zip(*played, strict=True))
     starts = [episode[:context] for episode in flown]
     plans = [Plan(start, Autopilot(tuple(start.actions[1:])), frames) for start in starts]
-    dreamed = _flight_scores([_flight(dream.drawn.frames) for dream in dreamer.dream(plans)])
+    dreamed_flights = []
+    for dream in dreamer.dream(plans):
+        dreamed_flights.append(_flight(dream.drawn.frames))
+        dreamer.report(
+            0.45 + 0.4 * len(dreamed_flights) / games,
+            "flying in the model, then replaying real keys",
+        )
+    dreamed = _flight_scores(dreamed_flights)
     real = _flight_scores(flights)
 
     fall = game.play(game.make_env(), np.random.default_rng(0), REPLAY_FRAMES, lambda _: 0)

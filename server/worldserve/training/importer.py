@@ -1,0 +1,56 @@
+"""Turns the published Flappy Bird model into a checkpoint, and shows how well it then draws."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from worldserve.errors import WorldserveError, explain
+from worldserve.models.loading import asking_the_hub, is_hub_id
+from worldserve.models.pixel.checkpoint import Checkpoint, network_from
+from worldserve.models.pixel.config import PRESETS, PixelConfig
+from worldserve.training.dreams import CHECK_SEED
+from worldserve.training.flappy.autopilot import Autopilot
+from worldserve.training.foreign_weights import choose_copy, infer_sizes, match_weights
+from worldserve.training.games import game_for
+from worldserve.training.recording import Episode, starts_from
+from worldserve.training.torch_files import read_tensors
+
+_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
+GAMES, CHECKED_FRAMES = 4, 60
+
+
+def find_weights(source: str, file: str | None) -> Path:
+    """A local file; or from the hub, `file` or else the last by name, which is the latest stage."""
+    if not is_hub_id(source):
+        return Path(source, file or "").expanduser()
+    with asking_the_hub(source) as hub:
+        names = [name for name in hub.list_repo_files(source) if name.endswith(_WEIGHT_SUFFIXES)]
+        if not (file or names):
+            raise ValueError("it holds no weights")
+        latest = file or max(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(12), name))
+        return Path(hub.hf_hub_download(source, latest))
+
+
+def import_weights(
+    path: Path, name: str, settings: dict[str, Any], ignored: list[str]
+) -> tuple[Checkpoint, str, list[Episode]]:
+    """The checkpoint, the prefix that its weights were under, and real games to check it on."""
+    prefix, tensors = choose_copy(read_tensors(path))
+    fields = PRESETS["flappy-base"].model_dump() | {"name": name}
+    fields["network"] |= infer_sizes(tensors)
+    for setting, value in settings.items():
+        (fields if setting in fields else fields["network"])[setting] = value
+    try:
+        config = PixelConfig.model_validate(fields)
+        network = network_from(match_weights(tensors, config.network, ignored), config)
+    except ValueError as error:
+        raise WorldserveError(f"cannot import {path}: {explain(error)}") from None
+    game, memory = (
+        game_for(config.world.environment or "", config.network.size),
+        config.network.memory,
+    )
+    env, rng = game.make_env(), np.random.default_rng(CHECK_SEED)
+    games = [game.play(env, rng, memory + CHECKED_FRAMES, Autopilot()) for _ in range(GAMES)]
+    return Checkpoint(config, network, *starts_from(games, memory)), prefix, games
