@@ -122,3 +122,12 @@ def free_port():
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def gateway_pid(server):
+    children = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text()
+    return next(
+        int(pid)
+        for pid in children.split()
+        if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
+    )

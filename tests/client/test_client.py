@@ -4,7 +4,7 @@ import gc
 import numpy as np
 import pytest
 
-from tests.processes import free_port, wait_until
+from tests.processes import free_port, serve_stand_in, wait_until
 from tests.stand_in import told
 from tests.wire import Cable, port_of
 from worldserve_client import (
@@ -164,3 +164,41 @@ def test_asyncio(server):
             await asyncio.to_thread(wait_until, lambda: server.playing() == 2)
 
     asyncio.run(main())
+
+
+def test_frames_lost_from_a_pipeline_are_owned_up_to(server):
+    with Cable(port_of(server.address)) as cable, Client(cable.address) as client:
+        world, before = client.open(), server.metric("worldserve_frames_total")
+        cable.carries_down = False
+        for _ in range(3):
+            world.send()
+        wait_until(lambda: server.metric("worldserve_frames_total") == before + 3)
+        cable.cut()
+        with pytest.raises(ConnectionLostError, match="2 frames"):
+            world.receive()
+        assert (world.receive().index, world.step().index) == (3, 4)
+
+
+def test_asyncio_resumes_whenever_the_cut_comes_and_after_a_cancelled_wait(server):
+    async def main(cable):
+        async with AsyncClient(cable.address) as client, await client.open() as world:
+            for index in range(1, 13):
+                cable.cut()
+                assert (await world.step()).index == index
+            cable.target = free_port()
+            cable.cut()
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(world.step(), 0.3)
+            cable.target = port_of(server.address)
+            assert (await world.step()).index == 14
+
+    with Cable(port_of(server.address)) as cable:
+        asyncio.run(main(cable))
+
+
+def test_a_step_of_several_frames():
+    with serve_stand_in(frames_per_step=3) as server, Client(server.address) as client:
+        world = client.open()
+        assert [world.step().index, world.receive().index, world.step().index] == [1, 2, 4]
+        live = client.open(realtime=True)
+        assert [live.receive().index for _ in range(12)] == list(range(1, 13))

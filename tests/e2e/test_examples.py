@@ -90,5 +90,5 @@ def test_the_proto_file_is_clean_and_its_stubs_are_current(node_folder, tmp_path
 
 def test_the_pages_modules_are_well_typed(node_folder):
     page = ROOT / "clients/web/worldserve_web/page/main.js"
-    flags = "--noEmit --allowJs --checkJs --strict --target es2023 --module es2022 --lib es2023,dom,dom.iterable"
+    flags = "--noEmit --allowJs --checkJs --strict --target es2023 --module es2022"
     output(node_folder / "node_modules/.bin/tsc", *flags.split(), page)

@@ -85,9 +85,10 @@ def test_the_client_installs_alone_and_plays(clone, tmp_path, mini):
 
 
 def test_serving_needs_no_training_package():
-    modules = "worldserve.cli, worldserve.models.loading, worldserve.service.server, worldserve.gateway.process"
-    call(
-        sys.executable,
-        "-c",
-        f"import sys, {modules}; exit(bool({{'gymnasium', 'pygame', 'av'}} & set(sys.modules)))",
-    )
+    code = """
+import sys
+import worldserve.cli, worldserve.gateway.process, worldserve.models.loading
+import worldserve.service.server
+exit(bool({"gymnasium", "pygame", "av"} & set(sys.modules)))
+"""
+    call(sys.executable, "-c", code)

@@ -50,7 +50,7 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, server):  # after the server, so that pages close before it counts sessions
     contexts, errors = [], []
 
     def visit(url, size=DESKTOP, script=LISTEN):
@@ -161,9 +161,7 @@ def test_controls_come_from_the_description(visit, server):
     until_told(page, keys=["left"])
     page.click("#stage")
     wait_until(lambda: page.evaluate("document.pointerLockElement !== null"))
-    page.evaluate(
-        "document.pointerLockElement.dispatchEvent(new PointerEvent('pointermove', {movementX: 250}))"
-    )
+    page.evaluate("stage.dispatchEvent(new PointerEvent('pointermove', {movementX: 250}))")
     until_told(page, mouse=[0.5, 0])
 
 

@@ -203,3 +203,25 @@ def test_capacity_follows_the_device():
 def test_a_batch_size_that_the_device_is_bad_at_is_avoided():
     costs = Costs([2.0, 3.0, 4.0, 5.0, 6.0, 9.0], period=100)
     assert [costs.best_batch(size) for size in (1, 4, 5, 6, 99)] == [1, 4, 5, 5, 5]
+
+
+def test_unclaimed_forks_push_out_at_most_one_parked_world():
+    roster = Simulation(slots=4).scheduler.roster
+    for _ in range(4):
+        roster.park(roster.take(""), 0)
+    roster.park(roster.take("", for_fork=True), 0)
+    with pytest.raises(FullError):
+        roster.take("", for_fork=True)
+
+
+def test_a_client_that_restarts_without_pause_makes_nobody_late():
+    sim = Simulation()
+    restless = sim.open(realtime=False)
+    players = [sim.open() for _ in range(sim.scheduler.realtime_capacity * 2 // 3)]
+    sim.run(2, sim.keep_busy)
+    sim.steps.clear()
+    restless.queue.extend([Chore(Task.BEGIN, sim.now)] * 1000)
+    sim.run(1, sim.keep_busy)
+    assert len(restless.queue) < 990
+    assert len(sim.steps) > 29 * len(players)
+    assert all(at - step.due <= PERIOD for _, step, at in sim.steps)

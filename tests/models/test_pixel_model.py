@@ -10,7 +10,7 @@ from worldserve.models import attention
 from worldserve.models.device import Runtime
 from worldserve.models.graphs import Graphs
 from worldserve.models.interface import Start
-from worldserve.models.pixel import check, stepper
+from worldserve.models.pixel import check, saves, stepper
 from worldserve.models.pixel.config import PRESETS, NetworkConfig
 from worldserve.models.pixel.frames import to_images, to_tokens
 from worldserve.models.pixel.model import PixelModel
@@ -165,9 +165,13 @@ def test_a_bad_save_is_refused_by_name_and_spoils_nothing(model, device):
     other.open(0, Start())
     model.open(0, Start())
     blob = model.save(0)
+    kept = saves.read_save(blob, "", model._fingerprint, model._sizes)
+    header, recent = kept.header.model_dump(), kept.recent
     refusals = {
         "another model": other.save(0),
         "truncated": blob[:-1],
+        "not a save": bytes(range(256)) * 10_000,
+        "count": saves.Save(saves.Header(**header | {"index": 2**53}), recent).to_bytes(),
         "format_version": blob.replace(b'"format_version":1', b'"format_version":2'),
     }
     for cause, bad in refusals.items():

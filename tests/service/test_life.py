@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +12,7 @@ from tests.processes import (
     Process,
     fetch,
     free_port,
+    gateway_pid,
     is_listening,
     run,
     serve_stand_in,
@@ -22,15 +22,6 @@ from tests.stand_in import told
 from tests.wire import Cable, RawGrpc, RawSocket, port_of
 from worldserve_client import Client, ConnectionLostError, ServerFullError
 from worldserve_client.v1 import world_pb2 as pb
-
-
-def gateway_pid(server):
-    children = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text()
-    return next(
-        int(pid)
-        for pid in children.split()
-        if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
-    )
 
 
 def test_it_is_alive_but_not_ready_until_warm_up_ends():

@@ -1,6 +1,7 @@
 """Runs the gateway: alone, or as the child of a server, with an interpreter of its own."""
 
 import asyncio
+import gc
 import multiprocessing
 import signal
 import socket
@@ -73,6 +74,7 @@ def _run_as_child(listener: socket.socket, settings: GatewaySettings, parent: Co
         server.should_exit = True
 
     async def serve() -> None:
+        gc.freeze()  # a full collection over every imported module would stall all players
         asyncio.get_running_loop().add_reader(parent.fileno(), leave)
         await server.serve([listener])
 

@@ -1,6 +1,7 @@
 """Load trials, and the search for the most players that a deployment keeps on time."""
 
 import asyncio
+import gc
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -47,6 +48,9 @@ async def tick_period(target: Target) -> float:
 async def run_trial(
     target: Target, sessions: int, period: float, plan: Plan, on_progress: OnProgress
 ) -> Figures:
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
     now, visits = time.monotonic(), list[Visit]()
     began = now + plan.ramp + SETTLE_SECONDS
     ended = began + plan.seconds
@@ -68,9 +72,15 @@ async def run_trial(
     return figures | {
         "fps": figures["total_fps"] / sessions,
         "kb_per_frame": sum(visit.received_bytes for visit in visits) / max(received, 1) / 1e3,
+        "late_inside_server": sum(
+            began <= arrival.at and arrival.in_server > period
+            for visit in visits
+            for arrival in visit.arrivals
+        ),
         "failures": dict(Counter(visit.failure for visit in visits if visit.failure)),
         "tester_cpu_share": cpu_share,
         "tester_lag_p99_ms": lag * 1e3,
+        "tester_lag_max_ms": max(lags, default=0) * 1e3,
         "tester_was_bottleneck": cpu_share > BUSY_CORE or lag > LATE_SHARE * period,
         "passed": figures["on_time"] >= plan.min_on_time,
     }
@@ -87,6 +97,7 @@ async def _watch(
         if now > began:
             lags.append(max(0, now - before - PROBE_SECONDS))
         if now - reported_at >= 1:
+            gc.freeze()  # collecting over a long log would pause us, and be blamed on the server
             frames = sum(len(visit.arrivals) for visit in visits)
             playing = sum(bool(v.opened and not v.failure and v.ended > now) for v in visits)
             rate = (frames - reported_frames) / (now - reported_at)

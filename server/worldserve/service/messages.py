@@ -17,7 +17,6 @@ from worldserve.service import limits
 from worldserve.service.codecs import decode_start_images
 from worldserve_client.v1 import world_pb2 as pb
 
-
 # One thread, apart from those that encode: large photos wait for each other, and never for memory.
 _DECODER = ThreadPoolExecutor(1, "decoder")
 

@@ -12,7 +12,6 @@ from worldserve.errors import BadInputError, explain
 from worldserve.models.interface import Image, Settings
 from worldserve.models.pixel.config import NetworkConfig
 
-
 MAX_HEADER_BYTES = 4096  # for ours and for safetensors' own: parsing a huge one stalls the device
 MAX_INDEX = 2**53
 

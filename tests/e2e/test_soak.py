@@ -1,0 +1,8 @@
+from tests.e2e.soak import SLOTS, soak
+
+
+def test_a_short_soak():
+    result = soak(sessions=200, seconds=120)
+    assert result["sessions_opened"] > 100
+    assert (result["wrong_frames"], result["tracebacks"]) == (0, 0)
+    assert result["slots_in_use_at_the_end"] == SLOTS
