@@ -1,6 +1,7 @@
 """Streams that send exactly what a test says, and a link that can be cut."""
 
 import contextlib
+import logging
 import queue
 import socket
 import threading
@@ -14,6 +15,9 @@ from tests.stand_in import told
 from worldserve_client import rpc
 from worldserve_client.grpc_errors import problem_of
 from worldserve_client.v1 import world_pb2 as pb
+
+# Cutting a socket under its reading thread makes the library log a traceback.
+logging.getLogger("websockets.client").setLevel(logging.CRITICAL)
 
 
 def content(frame):

@@ -120,7 +120,7 @@ def soak(sessions, seconds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sessions", type=int, default=5_500)
+    parser.add_argument("--sessions", type=int, default=10_000)
     parser.add_argument("--seconds", type=float, default=600)
     result = soak(**vars(parser.parse_args()))
     print(json.dumps(result, indent=2))

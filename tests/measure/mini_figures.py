@@ -1,7 +1,6 @@
 """Figures for the bundled world that no command prints: `python -m tests.measure.mini_figures`."""
 
 import asyncio
-import contextlib
 import json
 import os
 import statistics
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 
 from tests.e2e.soak import megabytes
-from tests.processes import run, serve
+from tests.processes import run, serve, serve_stand_in
 from worldserve.engine.warm_up import open_copies, time_step
 from worldserve.models.device import Runtime, leave_cores_free
 from worldserve.models.interface import Action
@@ -47,18 +46,18 @@ def on_time(server, players):
     }
 
 
-async def under_siege(server):
+async def under_siege(server, seats):
     """Every seat taken, three times as many knocking, and two lockstep clients flat out."""
     refusals, steps = [], []
     async with AsyncClient(server.address) as client:
-        seats = (await client.describe()).realtime_capacity
 
         async def knock():
             while True:
                 began = time.perf_counter()
-                with contextlib.suppress(ServerFullError):
+                try:
                     await (await client.open(realtime=True)).close()
-                refusals.append(time.perf_counter() - began)
+                except ServerFullError:
+                    refusals.append(time.perf_counter() - began)
                 await asyncio.sleep(0.25)
 
         async def step():
@@ -75,7 +74,7 @@ async def under_siege(server):
             task.cancel()
     return result | {
         "lockstep_steps": len(steps),
-        "refusal_p99_ms": np.percentile(refusals, 99) * 1e3,
+        "refusal_p99_ms": np.percentile(refusals or [0], 99) * 1e3,
     }
 
 
@@ -144,7 +143,11 @@ if __name__ == "__main__":
     started = time.monotonic()
     with serve("--device", "cpu") as server:
         print({"second_start_seconds": time.monotonic() - started})
-        for figures in (on_time(server, 2), on_time(server, 4), asyncio.run(under_siege(server))):
-            print(figures)
+        for players in (2, 4):
+            print(on_time(server, players))
+        print(asyncio.run(under_siege(server, 4)))
         print(vector_share(server, mini), restore_error(server), sep="\n", flush=True)
+    with serve_stand_in(fixed=0.002, each=0.0007, game_like=True) as server:
+        seats = int(server.metric("worldserve_realtime_capacity"))
+        print("With a stand-in that takes a GPU's time:", asyncio.run(under_siege(server, seats)))
     print(long_life())

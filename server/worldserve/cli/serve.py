@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -12,6 +11,7 @@ import typer
 from worldserve.addresses import join_address, listen
 from worldserve.cli import options
 from worldserve.cli.gateway import gateway_settings, page_url
+from worldserve.collector import exempt_start_up_objects
 from worldserve.engine.engine import Engine
 from worldserve.engine.roster import Quotas
 from worldserve.errors import FaultError, WorldserveError
@@ -102,7 +102,7 @@ async def _run(
         server.stop(FaultError("the gateway's process has exited"))
 
     def announce(engine: Engine) -> None:
-        gc.freeze()  # a full collection over torch's million objects would stall every player
+        exempt_start_up_objects()
         print(
             f"Room for {engine.scheduler.realtime_capacity} real-time players in "
             f"{engine.model.slots} slots; off the reference by {engine.reference_error:.1e}\n"

@@ -1,7 +1,6 @@
 """Runs the gateway: alone, or as the child of a server, with an interpreter of its own."""
 
 import asyncio
-import gc
 import multiprocessing
 import signal
 import socket
@@ -13,6 +12,7 @@ from multiprocessing.process import BaseProcess
 import uvicorn
 import uvloop
 
+from worldserve.collector import exempt_start_up_objects
 from worldserve.gateway.app import GatewaySettings, create_app
 from worldserve.logs import log_as_json
 from worldserve_client import rpc
@@ -21,7 +21,7 @@ EXIT_SECONDS = 3
 
 
 def _config(settings: GatewaySettings) -> uvicorn.Config:
-    return uvicorn.Config(
+    config = uvicorn.Config(
         create_app(settings),
         ws="websockets-sansio",
         ws_per_message_deflate=False,  # frames are compressed already
@@ -34,6 +34,9 @@ def _config(settings: GatewaySettings) -> uvicorn.Config:
         log_config=None,
         access_log=False,
     )
+    config.load()
+    exempt_start_up_objects()
+    return config
 
 
 def run_alone(listener: socket.socket, settings: GatewaySettings) -> None:
@@ -74,7 +77,6 @@ def _run_as_child(listener: socket.socket, settings: GatewaySettings, parent: Co
         server.should_exit = True
 
     async def serve() -> None:
-        gc.freeze()  # a full collection over every imported module would stall all players
         asyncio.get_running_loop().add_reader(parent.fileno(), leave)
         await server.serve([listener])
 

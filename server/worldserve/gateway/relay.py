@@ -58,6 +58,8 @@ async def _play(socket: WebSocket, channel: grpc.aio.Channel, access: Access) ->
     finally:
         call.cancel()
         up.cancel()
+        # The read ends by itself. Cancelling it would make grpc.aio leak a frame that has arrived.
+        await asyncio.wait([down], timeout=1)
         down.cancel()
         await asyncio.gather(up, down, return_exceptions=True)
 

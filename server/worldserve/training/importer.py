@@ -38,7 +38,7 @@ def import_weights(
 ) -> tuple[Checkpoint, str, list[Episode]]:
     """The checkpoint, the prefix that its weights were under, and real games to check it on."""
     prefix, tensors = choose_copy(read_tensors(path))
-    fields = PRESETS["flappy-base"].model_dump() | {"name": name}
+    fields: dict[str, Any] = PRESETS["flappy-base"].model_dump() | {"name": name}
     fields["network"] |= infer_sizes(tensors)
     for setting, value in settings.items():
         (fields if setting in fields else fields["network"])[setting] = value
