@@ -255,6 +255,21 @@ def test_tokens_and_a_pause_that_outlasts_the_session(visit):
         assert until_told(page, seed=seed)["index"] >= 5
 
 
+def test_another_site_reuses_the_connection_module(visit, server):
+    site = server.url.rstrip("/")
+    with serve_stand_in("--allow-origin", site) as other:
+        title = visit(f"{site}/healthz").evaluate(
+            """async (base) => {
+              const { WorldConnection } = await import(`${base}connection.js`);
+              return new Promise((resolve, reject) => new WorldConnection(base, {
+                opened: ({ world }) => resolve(world.title), retrying: reject, failed: reject,
+              }).connect());
+            }""",
+            other.url,
+        )
+    assert "Stand-in" in title
+
+
 def test_a_server_that_is_still_loading(visit):
     port = free_port()
     server = Process(

@@ -206,12 +206,14 @@ def test_a_batch_size_that_the_device_is_bad_at_is_avoided():
 
 
 def test_unclaimed_forks_push_out_at_most_one_parked_world():
-    roster = Simulation(slots=4).scheduler.roster
-    for _ in range(4):
+    sim = Simulation(slots=5)
+    roster, greedy, modest = sim.scheduler.roster, sim.open().world, sim.open().world
+    for _ in range(3):
         roster.park(roster.take(""), 0)
-    roster.park(roster.take("", for_fork=True), 0)
+    roster.park(roster.take("", fork_of=greedy), 0)
     with pytest.raises(FullError):
-        roster.take("", for_fork=True)
+        roster.take("", fork_of=greedy)
+    assert roster.take("", fork_of=modest)
 
 
 def test_a_client_that_restarts_without_pause_makes_nobody_late():

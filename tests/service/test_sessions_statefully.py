@@ -14,6 +14,7 @@ from hypothesis.stateful import (
 
 from tests.processes import wait_until
 from tests.wire import RawGrpc, RawSocket, content
+from worldserve_client import Client
 
 SLOTS = 4
 TRANSPORTS, PICKS = st.sampled_from([RawGrpc, RawSocket]), st.integers(0, 99)
@@ -25,6 +26,9 @@ def test_every_history(server):
             super().__init__()
             self.live = []  # of (stream, token, expected)
             self.kept = []  # of (how to open it, expected)
+            self.forked = set()  # of tokens
+            with Client(server.address) as client:  # push out whatever earlier histories parked
+                _ = [client.open() for _ in range(SLOTS)]
 
         def join(self, transport, expected, **fields):
             stream = transport(server)
@@ -60,12 +64,15 @@ def test_every_history(server):
         @precondition(lambda self: self.live)
         @rule(pick=PICKS, request=st.sampled_from(["fork", "save"]))
         def copy(self, pick, request):
-            stream, _, expected = self.live[pick % len(self.live)]
+            stream, token, expected = self.live[pick % len(self.live)]
             response = stream.ask(**{request: {}})
             if response.HasField("saved"):
                 self.kept.append(({"start": {"save": response.saved.blob}}, dict(expected)))
             elif response.HasField("forked"):
+                self.forked.add(token)
                 self.kept.append(({"world_token": response.forked.world_token}, dict(expected)))
+            elif "earlier fork" in response.rejected.message:
+                assert token in self.forked
             else:
                 assert (request, len(self.live)) == ("fork", SLOTS)
 

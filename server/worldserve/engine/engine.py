@@ -215,7 +215,7 @@ class Engine:
         with self._changed:
             if not session.is_live:  # making room could evict the very world that is to be copied
                 raise BadInputError("the session has ended")
-            twin = roster.take(source.owner, for_fork=True)
+            twin = roster.take(source.owner, fork_of=source)
             twin.seed = source.seed
             twin.latest = source.latest and replace(source.latest, input_id=0)
             roster.park(twin, time.monotonic())

@@ -33,9 +33,9 @@ class Roster:
         world = self._worlds.get(token)
         return world if world and world.owner == owner and world.latest else None
 
-    def take(self, owner: str, *, for_fork: bool = False) -> World:
+    def take(self, owner: str, fork_of: World | None = None) -> World:
         """A world in the lowest free slot, as neighbours are drawn faster."""
-        if for_fork and not self._free and any(world.is_fork for world in self):
+        if fork_of and not self._free and any(world.fork_of is fork_of for world in self):
             # Or forks that nobody claims would push out every parked world in turn.
             raise FullError("the server is full, and an earlier fork has not been opened yet")
         owned = [world for world in self if world.owner == owner]
@@ -43,7 +43,7 @@ class Roster:
             self._evict(owned, f"this token already has {self._per_owner} sessions, its limit")
         if not self._free:
             self._evict(list(self), f"the server is full: all {self._slots} slots are in use")
-        world = World(min(self._free), secrets.token_urlsafe(24), owner, is_fork=for_fork)
+        world = World(min(self._free), secrets.token_urlsafe(24), owner, fork_of=fork_of)
         self._free.remove(world.slot)
         self._worlds[world.token] = world
         return world
@@ -67,4 +67,4 @@ class Roster:
         parked = [world for world in among if not world.session]
         if not parked:
             raise FullError(refusal)
-        self.release(min(parked, key=lambda world: (world.is_fork, world.expires)))
+        self.release(min(parked, key=lambda world: (bool(world.fork_of), world.expires)))

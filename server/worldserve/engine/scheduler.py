@@ -51,7 +51,7 @@ class Scheduler:
         world = world or self.roster.take(owner)
         session = Session(world, notify, self._new_clock(world.slot, now) if realtime else None)
         session.queue.append(chore)
-        displaced, world.session, world.is_fork = world.session, session, False
+        displaced, world.session, world.fork_of = world.session, session, None
         return session, displaced
 
     def _admit_realtime(self, resumed: World | None) -> None:

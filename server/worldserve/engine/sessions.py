@@ -23,7 +23,7 @@ class World:
     latest: Drawn | None = None  # None until the model has opened it
     session: "Session | None" = None
     expires: float = math.inf
-    is_fork: bool = False  # and not claimed yet
+    fork_of: "World | None" = None  # until a session opens it
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 CALL_SECONDS = 2.0
 _PAGE_HEADERS = {
     "content-security-policy": "default-src 'self'; img-src 'self' blob: data:",
+    "access-control-allow-origin": "*",  # public files: other pages may import the modules
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",  # revalidated, so an upgrade never mixes old and new scripts
 }
