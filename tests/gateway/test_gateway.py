@@ -71,3 +71,13 @@ def test_origins(origin, host, settings, allowed):
 def test_the_gateway_and_the_command_line_load_no_torch():
     code = "import sys, worldserve.cli, worldserve.gateway.process; exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_writing_into_a_streams_end_never_hides_why_it_ended(server):
+    for _ in range(30):
+        with RawSocket(server) as stream:
+            stream.open()
+            stream.send(input={"prompt": "nan"})
+            for _ in range(100):
+                stream.send(credit=1)
+            assert stream.ending().code == "DATA_LOSS"

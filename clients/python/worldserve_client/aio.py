@@ -10,7 +10,7 @@ import grpc
 
 from worldserve_client import requests, rpc
 from worldserve_client.errors import WorldError, error_for
-from worldserve_client.grpc_errors import problem_of
+from worldserve_client.grpc_errors import problem_of, write_unless_over
 from worldserve_client.transport import bearer, credentials, timed_out
 from worldserve_client.v1 import world_pb2 as pb
 from worldserve_client.world import AsyncWorld, Link
@@ -121,9 +121,8 @@ class AsyncClient:
         call = play(metadata=self._metadata)
 
         async def write() -> None:
-            with suppress(grpc.RpcError, asyncio.InvalidStateError):
-                async for data in outgoing:
-                    await call.write(data)
+            async for data in outgoing:
+                await write_unless_over(call, data)
 
         writer = asyncio.create_task(write())
         try:

@@ -1,6 +1,9 @@
-"""A failed gRPC call as the contract's own `Problem`."""
+"""Learning truly how a gRPC call ended."""
 
+from contextlib import suppress
 from typing import Any
+
+import grpc
 
 from worldserve_client.rpc import RETRY_TRAILER
 from worldserve_client.v1 import world_pb2 as pb
@@ -8,9 +11,18 @@ from worldserve_client.v1 import world_pb2 as pb
 
 def problem_of(error: Any) -> pb.Problem:
     """Takes the error of a blocking or an asyncio call, which share no type."""
-    if error.code().name == "INTERNAL" and "Internal error from Core" in (error.details() or ""):
-        # grpc.aio says this when a write finds the call over, and forgets the real status.
-        return pb.Problem(code="UNAVAILABLE", message="the connection was lost")
     trailers = dict(tuple(error.trailing_metadata() or ()))
     retry_ms = max(0, int(trailers.get(RETRY_TRAILER, 0)))
     return pb.Problem(code=error.code().name, message=error.details() or "", retry_ms=retry_ms)
+
+
+async def write_unless_over(call: Any, data: bytes) -> None:
+    """Write to an asyncio call, and leave it to the call's reader to find that it has ended.
+
+    When the public `write` loses a race with the end of the call, it replaces the status with
+    INTERNAL and drops the responses that are not read yet, such as a stopping server's save.
+    """
+    with suppress(grpc.RpcError, grpc.aio.InternalError):
+        await call.wait_for_connection()
+        if not call.done():
+            await call._cython_call.send_serialized_message(data)

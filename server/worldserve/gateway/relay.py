@@ -12,7 +12,7 @@ from worldserve.errors import BadInputError, WorldserveError
 from worldserve.service.access import Access
 from worldserve.service.messages import problem
 from worldserve_client import rpc
-from worldserve_client.grpc_errors import problem_of
+from worldserve_client.grpc_errors import problem_of, write_unless_over
 from worldserve_client.v1 import world_pb2 as pb
 
 SUBPROTOCOL = "worldserve.v1"
@@ -72,8 +72,7 @@ async def _pass_requests(
             return problem(
                 BadInputError("malformed message: send PlayRequests as binary, not text")
             )
-        with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):  # the reader says why
-            await call.write(message["bytes"])
+        await write_unless_over(call, message["bytes"])
     raise WebSocketDisconnect
 
 
