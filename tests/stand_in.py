@@ -1,7 +1,8 @@
 """A stand-in model that writes what it was told into its frames, and fails when prompted to.
 
-`python -m tests.stand_in serve` is the real command with this in place of a network. It takes
-every kind of control, and like a GPU it leaves the host's cores free while it works.
+`python -m tests.stand_in serve` is the real command, with tests/site on its path, where this family
+has its entry point. It takes every kind of control, and like a GPU it leaves the host's cores free
+while it works.
 """
 
 import json
@@ -16,8 +17,14 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
-from worldserve.errors import BadInputError
-from worldserve.models.interface import Description, Key, Picture
+from worldserve import (
+    BadInputError,
+    Description,
+    Diverged,
+    Key,
+    Picture,
+    SlotModel,
+)
 
 PROGRAM = [sys.executable, "-m", "tests.stand_in"]
 KEYS = (Key(name="jump", bindings=("Space",), momentary=True), Key(name="left", bindings=("KeyA",)))
@@ -28,7 +35,7 @@ def told(image):
     return json.loads(image.tobytes().partition(b"\0")[0])
 
 
-class StandIn:
+class StandIn(SlotModel):
     def __init__(
         self, slots=8, fixed=0.0, each=0.0, backdrop=None, frames_per_step=1, max_batch=16,
         fps=30.0, size=(128, 128), start_images=2, decode_seconds=None, save_bytes=0,
@@ -39,21 +46,20 @@ class StandIn:
         self._save_bytes, self._save_steps = save_bytes, save_steps
         self.slots, self.max_batch = slots, min(slots, max_batch)
         self.description = Description(
-            "stand-in", "<b>Stand-in</b>", *size, 1.5, fps, KEYS, frames_per_step,
-            start_images, takes_mouse=takes_mouse, takes_prompt=True, views=("near", "far"),
+            name="stand-in", title="<b>Stand-in</b>", width=size[0], height=size[1], aspect=1.5,
+            fps=fps, keys=KEYS, frames_per_step=frames_per_step, start_images=start_images,
+            takes_mouse=takes_mouse, takes_prompt=True, views=("near", "far"),
         )  # fmt: skip
         self._cost = lambda batch: fixed + each * batch
         self._backdrop = np.full((*size[::-1], 3), 80, np.uint8) if backdrop is None else backdrop
-        self.worlds = {}
+        self.worlds, self._device_error = {}, None
 
-    def warm_up(self):
-        return 0.0
+    def prepare_start(self, start):
+        return self.prepare_prompt(start.prompt)
 
-    steps_to_fill = 0
-
-    def prepare(self, request):
+    def prepare_prompt(self, text):
         """A prompt "after PATH" takes until that file exists. Each prompt is logged."""
-        prompt = request.prompt or ""
+        prompt = text or ""
         if prompt:
             print(f"preparing {prompt!r} on {threading.current_thread().name}", flush=True)
         if prompt == "forbidden":
@@ -65,11 +71,13 @@ class StandIn:
             if Path(prompt.removeprefix("after ")).exists():
                 break
             time.sleep(0.01)
-        return replace(request, prepared=("prepared", request.prompt))
+        return "prepared", text
 
     def open(self, slot, start):
         assert start.prepared == ("prepared", start.prompt)
         time.sleep(self._open_seconds)
+        if start.prompt == "bug":
+            raise KeyError("a bug in open")
         world = {"seed": start.seed, "index": 0, "history": 0, "prompt": start.prompt}
         world |= {"view": start.view, "images": len(start.images)}
         try:
@@ -94,13 +102,16 @@ class StandIn:
         assert action.prompt is None or action.prepared == ("prepared", action.prompt)
         match action.prompt:
             case "device error":
-                raise RuntimeError("CUDA error: an illegal memory access")
+                self._device_error = RuntimeError("CUDA error: an illegal memory access")
+                raise self._device_error
+            case "bug":
+                raise KeyError("a bug in step")
             case "exit":
                 raise SystemExit
             case "hang":
                 time.sleep(120)
             case "nan":
-                return []
+                return Diverged()
         keys = sorted(action.keys)
         world |= {"keys": keys, "mouse": action.mouse, "prompt": action.prompt or world["prompt"]}
         world["history"] = zlib.crc32(str(keys).encode(), world["history"])
@@ -126,17 +137,17 @@ class StandIn:
         image.reshape(-1)[: len(text)] = np.frombuffer(text, np.uint8)
         return Picture(image, world["index"], world["prompt"] == "end")
 
-    def commit(self):
-        pass
-
     def wait(self):
-        pass
+        if self._device_error:
+            raise self._device_error
 
     def fork(self, source, target):
         assert target not in self.worlds, "a slot was given out twice"
+        assert self.worlds[source]["prompt"] != "no copies", "a bug in fork"
         self.worlds[target] = dict(self.worlds[source])
 
     def save(self, slot):
+        assert self.worlds[slot].get("prompt") != "no copies", "a bug in save"
         return json.dumps(self.worlds[slot]).encode() + self._padding(self.worlds[slot])
 
     def _padding(self, world):
@@ -150,16 +161,15 @@ class StandIn:
     def close(self, slot):
         self.worlds.pop(slot, None)
 
-    def memory_bytes(self):
-        return 0
 
-
-def _load(name, runtime, slots):
+def from_environment(slots):
     settings = json.loads(os.environ.get("STAND_IN", "{}"))
     time.sleep(settings.pop("loading_seconds", 0))
     if settings.pop("game_like", False):
         settings["takes_mouse"] = False
-        settings["backdrop"] = loading.load_checkpoint("flappy-mini").start_frames[0, -1].numpy()
+        from worldserve.families.pixel.checkpoint import load_checkpoint
+
+        settings["backdrop"] = load_checkpoint("flappy-mini").start_frames[0, -1].numpy()
     if settings.pop("photo_like", False):  # smooth shapes under grain, which JPEG finds hard
         rng, size = np.random.default_rng(0), tuple(settings["size"])
         shapes = PIL.Image.fromarray(rng.integers(30, 226, (30, 52, 3), np.uint8)).resize(size)
@@ -171,11 +181,11 @@ def _load(name, runtime, slots):
 
 if __name__ == "__main__":
     from worldserve import cli
-    from worldserve.engine import engine, roster
-    from worldserve.models import loading
+    from worldserve.engine import engine, slots
     from worldserve.service import limits
 
-    loading.load_model = _load
+    sys.path.append(str(Path(__file__).with_name("site")))
+    os.environ["WORLDSERVE_MODEL"] = "random:stand-in"
     if "IMPATIENT" in os.environ:  # the stated waits, cut short
-        engine.HUNG_SECONDS = roster.PARK_SECONDS = limits.OPEN_SECONDS = 1.0
+        engine.HUNG_SECONDS = slots.PARK_SECONDS = limits.OPEN_SECONDS = 1.0
     cli.main()

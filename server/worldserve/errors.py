@@ -43,6 +43,10 @@ class NotFiniteError(WorldserveError):
     """One world's values are no longer finite."""
 
 
+class ModelError(WorldserveError):
+    """The model's own code failed one request or one session. The server goes on."""
+
+
 class FaultError(WorldserveError):
     """The device thread has failed or hangs, so the server cannot go on."""
 

@@ -11,7 +11,7 @@ import PIL.Image
 
 from worldserve.errors import WorldserveError
 from worldserve.files import write_atomically
-from worldserve.models.interface import Image
+from worldserve.model.interface import Image
 
 SMALLEST_HEIGHT = 384
 Encode: TypeAlias = Callable[[list[PIL.Image.Image], tuple[int, int], float, io.BytesIO], None]

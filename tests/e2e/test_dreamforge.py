@@ -9,10 +9,10 @@ from playwright.sync_api import expect
 from safetensors.numpy import load
 
 from tests.e2e.test_page import browser, in_state, picture, shoot, survived, visit  # noqa: F401
-from tests.models.wan.worlds import pictures
+from tests.families.wan.worlds import pictures
 from tests.processes import figures, serve, wait_until
-from worldserve.models.wan.checkpoint import Checkpoint
-from worldserve.models.wan.presets import PRESETS
+from worldserve.families.wan.checkpoint import Checkpoint
+from worldserve.families.wan.presets import PRESETS
 from worldserve_client import Client, WorldError
 
 FORWARD, THIRD_PERSON, YAW = 0, 5, 7  # columns of an action row

@@ -5,7 +5,7 @@ import PIL.Image
 import pytest
 
 from tests.processes import figures, run
-from worldserve.training.flappy import sight
+from worldserve.recording.flappy import sight
 from worldserve_client import Client
 
 

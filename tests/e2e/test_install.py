@@ -87,7 +87,7 @@ def test_the_client_installs_alone_and_plays(clone, tmp_path, mini):
 def test_serving_needs_no_training_package():
     code = """
 import sys
-import worldserve.cli, worldserve.gateway.process, worldserve.models.loading
+import worldserve.cli, worldserve.gateway.process, worldserve.model.registry
 import worldserve.service.server
 exit(bool({"gymnasium", "pygame", "av"} & set(sys.modules)))
 """

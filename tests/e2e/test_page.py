@@ -19,7 +19,7 @@ from tests.programs import need
 from tests.service.test_codecs import turned_by_exif
 from tests.service.test_video_worlds import write_clip
 from tests.wire import Cable, port_of
-from worldserve.training.flappy import sight
+from worldserve.recording.flappy import sight
 from worldserve_client import Client
 
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from tests.stand_in import StandIn
 from worldserve.engine.costs import Costs
 from worldserve.engine.events import Drawn
-from worldserve.engine.roster import PARK_SECONDS, Quotas
 from worldserve.engine.scheduler import Scheduler
-from worldserve.engine.sessions import Chore, Controls, Task, most_credits
+from worldserve.engine.sessions import ControlOp, Controls, OpKind, most_credits
+from worldserve.engine.slots import PARK_SECONDS, Quotas
 from worldserve.errors import FullError, WorldGoneError
-from worldserve.models.interface import Action, Start
+from worldserve.model.interface import Action, Start
 
 PERIOD, MOST_CREDITS = 1 / 30, most_credits(1)
 
@@ -22,8 +22,8 @@ PERIOD, MOST_CREDITS = 1 / 30, most_credits(1)
 class Simulation:
     """A device that takes exactly the time that its costs say."""
 
-    def __init__(self, slots=64, fixed=0.002, each=0.0007, chore=0.003, **quotas):
-        self._chore = chore
+    def __init__(self, slots=64, fixed=0.002, each=0.0007, op=0.003, **quotas):
+        self._op = op
         costs = Costs([fixed + each * batch for batch in range(1, 33)], PERIOD)
         self.scheduler = Scheduler(StandIn().description, slots, costs, Quotas(**quotas))
         self.now, self.steps = 100.0, []  # of (session, step, when it was drawn)
@@ -44,10 +44,10 @@ class Simulation:
                     min(scheduler.next_tick(), until), math.nextafter(self.now, math.inf)
                 )
             elif isinstance(work, tuple):
-                self.now += self._chore
+                self.now += self._op
                 work[0].world.latest = Drawn(None)
                 scheduler.pace(work[0], self.now, opened=True)
-                scheduler.chore_done(began, self.now)
+                scheduler.op_done(began, self.now)
             else:
                 assert len({session.world.slot for session, _ in work}) == len(work)
                 self.now += scheduler.costs.seconds(len(work))
@@ -94,13 +94,13 @@ def test_lockstep_clients_share_what_real_time_leaves():
     assert abs(len(sim.ticks(modest)) - len(sim.ticks(greedy))) < 10
 
 
-def test_an_overloaded_device_skips_ticks_and_still_does_chores():
+def test_an_overloaded_device_skips_ticks_and_still_does_control_operations():
     sim = Simulation(each=0.004, realtime=20)
     players = [sim.open() for _ in range(20)]
     sim.run(6, sim.keep_busy)
     assert sim.scheduler.skipped_ticks > 0
     assert all(sim.ticks(player) for player in players)
-    players[0].queue.append(Chore(Task.SAVE, sim.now))
+    players[0].queue.append(ControlOp(OpKind.SAVE, sim.now))
     sim.run(0.4, sim.keep_busy)
     assert not players[0].queue
 
@@ -157,12 +157,12 @@ def test_a_parked_world_lasts_its_stated_time_and_gives_way():
     assert newcomer.world.slot == first.world.slot
     with pytest.raises(WorldGoneError):
         sim.open(world_token=first.world.token)
-    scheduler.roster.expire(sim.now + PARK_SECONDS)
+    scheduler.table.expire(sim.now + PARK_SECONDS)
     with pytest.raises(WorldGoneError):
         sim.open(world_token=second.world.token, owner="someone else")
-    assert scheduler.roster.find(second.world.token, "")
-    scheduler.roster.expire(sim.now + PARK_SECONDS + 1)
-    assert not scheduler.roster.find(second.world.token, "")
+    assert scheduler.table.find(second.world.token, "")
+    scheduler.table.expire(sim.now + PARK_SECONDS + 1)
+    assert not scheduler.table.find(second.world.token, "")
 
 
 @given(st.integers())
@@ -180,8 +180,8 @@ def test_no_slot_is_lost_or_held_twice(seed):
         else:  # also sessions that have left already
             sim.scheduler.leave(rng.choice(sessions), sim.now, park=rng.random() < 0.5)
         sim.run(rng.choice([0, 0.01]))
-        worlds = list(sim.scheduler.roster)
-        assert sorted([world.slot for world in worlds] + [*sim.scheduler.roster._free]) == [
+        worlds = list(sim.scheduler.table)
+        assert sorted([world.slot for world in worlds] + [*sim.scheduler.table._free]) == [
             0,
             1,
             2,
@@ -208,13 +208,13 @@ def test_a_batch_size_that_the_device_is_bad_at_is_avoided():
 
 def test_unclaimed_forks_push_out_at_most_one_parked_world():
     sim = Simulation(slots=5)
-    roster, greedy, modest = sim.scheduler.roster, sim.open().world, sim.open().world
+    table, greedy, modest = sim.scheduler.table, sim.open().world, sim.open().world
     for _ in range(3):
-        roster.park(roster.take(""), 0)
-    roster.park(roster.take("", fork_of=greedy), 0)
+        table.park(table.take(""), 0)
+    table.park(table.take("", fork_of=greedy), 0)
     with pytest.raises(FullError):
-        roster.take("", fork_of=greedy)
-    assert roster.take("", fork_of=modest)
+        table.take("", fork_of=greedy)
+    assert table.take("", fork_of=modest)
 
 
 def test_a_client_that_restarts_without_pause_makes_nobody_late():
@@ -223,7 +223,7 @@ def test_a_client_that_restarts_without_pause_makes_nobody_late():
     players = [sim.open() for _ in range(sim.scheduler.realtime_capacity * 2 // 3)]
     sim.run(2, sim.keep_busy)
     sim.steps.clear()
-    restless.queue.extend([Chore(Task.BEGIN, sim.now)] * 1000)
+    restless.queue.extend([ControlOp(OpKind.BEGIN, sim.now)] * 1000)
     sim.run(1, sim.keep_busy)
     assert len(restless.queue) < 990
     assert len(sim.steps) > 29 * len(players)
@@ -232,7 +232,7 @@ def test_a_client_that_restarts_without_pause_makes_nobody_late():
 
 @pytest.mark.parametrize("share_playing", [0, 0.5])
 def test_a_dead_servers_players_are_all_restored_soon_and_nobody_is_late(share_playing):
-    sim = Simulation(chore=0.008)
+    sim = Simulation(op=0.008)
     capacity = sim.scheduler.realtime_capacity
     settled = [sim.open() for _ in range(int(capacity * share_playing))]
     sim.run(2, sim.keep_busy)

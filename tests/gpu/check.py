@@ -6,13 +6,17 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from tests.processes import WORLDSERVE
 
 LIMIT_SECONDS = {"pixel": 520, "wan": 700}
+GROUP = "worldserve.families"
 PYTHON = [sys.executable, "-m"]
 PYTEST = [*PYTHON, "pytest", "-q", "-m", "gpu"]
 
@@ -20,14 +24,14 @@ PYTEST = [*PYTHON, "pytest", "-q", "-m", "gpu"]
 def pixel_parts(tiny):
     base, mini = ("random:tiny", "random:tiny") if tiny else ("random:flappy-base", "flappy-mini")
     size, bench = ["--tiny"] if tiny else [], bench_command(tiny)
-    tests = ["tests/models", "tests/training/test_two_copies.py", "--ignore", "tests/models/wan"]
+    tests = ["tests/families/pixel"]
     load = ["1", "2", "0.5", "--no-compile"] if tiny else ["40", "52", "6"]
     return {
-        "tests": [*PYTEST, *tests, *(["-k", "graphs_equal"] if tiny else [])],
+        "tests": [*PYTEST, *tests, *(["-k", "refuses_a_wrong_path"] if tiny else [])],
         "bench": [*bench, base],
-        "capacity": [*PYTHON, "tests.gpu.capacity", base, *load],
-        "attention": [*PYTHON, "tests.gpu.attention_routes", *size],
-        "profile": [*PYTHON, "tests.gpu.profile", base, *size],
+        "capacity": [*PYTHON, "tests.benchmarks.capacity", base, *load],
+        "attention": [*PYTHON, "tests.benchmarks.attention_routes", *size],
+        "profile": [*PYTHON, "tests.benchmarks.profile", base, *size],
         "bench-fp8-linears": [*bench, base, "--no-baselines", "--fp8-linears"],
         "bench-fp8-shelf": [*bench, base, "--no-baselines", "--fp8-shelf"],
         "bench-mini": [*bench, mini, "--no-baselines"],
@@ -38,18 +42,23 @@ def wan_parts(tiny):
     bench = bench_command(tiny)
     if tiny:
         return {
-            "tests": [*PYTEST, "tests/models/wan", "-k", "fresh_world"],
+            "tests": [*PYTEST, "tests/families/wan", "-k", "fresh_world"],
             "bench-dreamforge": [*bench, "dreamforge-tiny", "--set", "decoder=vae"],
-            "small-card": [*PYTHON, "tests.gpu.small_card", "random:dreamforge-tiny", "--tiny"],
+            "small-card": [
+                *PYTHON,
+                "tests.benchmarks.small_card",
+                "random:dreamforge-tiny",
+                "--tiny",
+            ],
         }
     matrix_game = "random:matrix-game-universal"
     return {
-        "tests": [*PYTEST, "tests/models/wan", "-k", "not 2000"],
+        "tests": [*PYTEST, "tests/families/wan", "-k", "not 2000"],
         "bench-longlive": [*bench, "longlive"],
         "bench-matrix-game": [*bench, matrix_game],
         "bench-dreamforge": [*bench, "dreamforge"],
-        "capacity": [*PYTHON, "tests.gpu.capacity", matrix_game, "3", "6", "8"],
-        "small-card": [*PYTHON, "tests.gpu.small_card", "random:dreamforge"],
+        "capacity": [*PYTHON, "tests.benchmarks.capacity", matrix_game, "3", "6", "8"],
+        "small-card": [*PYTHON, "tests.benchmarks.small_card", "random:dreamforge"],
         "longlive-fp8-linears": [*bench, "longlive", "--fp8-linears"],
         "longlive-fp8-shelf": [*bench, "longlive", "--fp8-shelf"],
         "longlive-vae": [*bench, "longlive", "--set", "decoder=vae"],
@@ -85,6 +94,16 @@ def run(command, deadline):
     return {"ok": process.returncode == 0, "seconds": seconds, "stdout": stdout, "stderr": stderr}
 
 
+def register_families(folder):
+    """As pip would, on a machine where the package is only on PYTHONPATH."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    lines = [f"{name} = {target}" for name, target in project["entry-points"][GROUP].items()]
+    (metadata := Path(folder, "worldserve-0.dist-info")).mkdir()
+    (metadata / "METADATA").write_text("Name: worldserve\nVersion: 0\n")
+    (metadata / "entry_points.txt").write_text("\n".join([f"[{GROUP}]", *lines]))
+    os.environ["PYTHONPATH"] = os.pathsep.join([folder, os.environ.get("PYTHONPATH", ".")])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -109,7 +128,9 @@ def main():
         summary[name] = result | ({"figures": json.loads(stdout)} if stdout.startswith("{") else {})
         (options.folder / "gpu-check.json").write_text(json.dumps(summary, indent=2))
 
-    with log:
+    with log, tempfile.TemporaryDirectory() as site:
+        if not entry_points(group=GROUP):
+            register_families(site)
         for family, commands in families.items():
             deadline, tests = time.monotonic() + LIMIT_SECONDS[family], f"{family}/tests"
             with ThreadPoolExecutor(len(commands)) as pool:

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.processes import figures, free_port, run
+from worldserve.families.pixel.baselines import frame_flops
+from worldserve.families.pixel.config import PRESETS
 from worldserve.measure.load import find_capacity
 from worldserve.measure.tally import Arrival, Press, Visit, tally
-from worldserve.models.pixel.baselines import frame_flops
-from worldserve.models.pixel.config import PRESETS
 
 PERIOD = 0.1
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.stand_in import StandIn
 from tests.wire import RawGrpc, content
 from worldserve.errors import BadInputError
+from worldserve.model.saves import MAX_SAVE_BYTES
 from worldserve.service.backups import Backups, pack, unpack
-from worldserve.service.limits import MAX_SAVE_BYTES
 from worldserve_client.journal import Journal
 from worldserve_client.v1 import world_pb2 as pb
 

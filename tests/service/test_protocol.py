@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from tests.processes import wait_until
 from tests.stand_in import told
 from tests.wire import RawGrpc, RawSocket, content
+from worldserve.model.saves import MAX_SAVE_BYTES
 from worldserve.service import limits
 from worldserve_client import rpc
 from worldserve_client.v1 import world_pb2 as pb
@@ -90,7 +91,7 @@ def test_real_time_keeps_a_tap_and_a_held_key_and_honours_credit(connect):
         ({"input": {"prompt": "x" * 4001}}, "4000 characters"),
         ({"restart": {"save": b"junk"}}, "not a save"),
         ({"restart": {"images": [b"junk"]}}, "not a JPEG"),
-        ({"restart": {"save": b"x" * (limits.MAX_SAVE_BYTES + 1)}}, "oversized"),
+        ({"restart": {"save": b"x" * (MAX_SAVE_BYTES + 1)}}, "oversized"),
         ({"open": {}}, "already open"),
         ({}, "empty"),
     ],

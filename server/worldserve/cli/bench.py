@@ -8,10 +8,8 @@ from worldserve.cli import options
 def bench(
     model: options.Model = options.DEFAULT_MODEL,
     seconds: Annotated[float, typer.Option(min=0, help="Of timing, for each row.")] = 2,
-    baselines: Annotated[bool, typer.Option(help="Also time the plain streamer.")] = True,
-    set_: Annotated[
-        list[str] | None, typer.Option("--set", help="A config field, such as decoder=vae.")
-    ] = None,
+    baselines: Annotated[bool, typer.Option(help="Also time the plain implementations.")] = True,
+    set_: options.Set = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     compile: options.Compile = True,
@@ -20,12 +18,12 @@ def bench(
     threads: Annotated[int | None, typer.Option(min=1, help="By default, all cores.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Time the engine beside the plain streamer. A preset's name gives it random weights."""
+    """Time the engine beside a plain implementation. A preset's name gives it random weights."""
     import torch
 
     from worldserve.measure.bench import run_bench
-    from worldserve.models.device import Runtime
-    from worldserve.models.loading import load_for_timing
+    from worldserve.model.registry import load_for_timing
+    from worldserve.runtime.device import Runtime
 
     if threads:
         torch.set_num_threads(threads)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -26,28 +25,27 @@ def evaluate(
 ) -> None:
     """Check how a world plays, on the serving path, against games that it has never seen."""
     with needs_extra("train"):
-        from worldserve.models.device import Runtime
-        from worldserve.models.loading import load_checkpoint
-        from worldserve.models.pixel.model import PixelModel
-        from worldserve.training.dreams import Dreamer
-        from worldserve.training.games import game_for
+        from worldserve.model.registry import find
+        from worldserve.recording.dreams import Dreamer
+        from worldserve.recording.games import game_for
+        from worldserve.runtime.device import Runtime
         from worldserve.video import VideoFile
     with needs_extra("video"):
         video_file = VideoFile(video)
 
-    checkpoint = load_checkpoint(model)
-    config, world = checkpoint.config, checkpoint.config.world
+    found = find(model)
+    config, world = found.config, found.family.game(found.config)
     if world.environment is None:
         raise WorldserveError(f"{model} names no world.environment to be checked against")
     if passes:
-        checkpoint = replace(checkpoint, config=config.model_copy(update={"passes": passes}))
+        found = found.changed([f"passes={passes}"])
     runtime = Runtime.choose(
         device, precision, compile=compile, fp8_linears=fp8_linears, fp8_shelf=fp8_shelf
     )
-    served = PixelModel(checkpoint, runtime, config.largest_batch(runtime.on_gpu))
+    served = found.load_one_batch(runtime)
     figures = {"model": config.name, "runtime": str(runtime), "reference_error": served.warm_up()}
     with options.progress(config.name) as show:
-        game = game_for(world.environment, config.network.size)
+        game = game_for(world.environment, served.description.width)
         findings = game.checks(Dreamer(served, show), games, frames)
     video_file.write(findings.video, world.fps, 2 * world.aspect)
     rows = [row._asdict() for row in findings.rows]

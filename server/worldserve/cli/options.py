@@ -18,8 +18,13 @@ Model = Annotated[
     str,
     typer.Argument(
         envvar="WORLDSERVE_MODEL",
-        help="A checkpoint folder, a hub id, a bundled world, or random:PRESET.",
+        help="A checkpoint folder, a hub id, a bundled world, random:PRESET, file.py:Name or "
+        "package.module:Name.",
     ),
+]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", help="NAME=VALUE: a config field, or an argument of the model's class."),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[

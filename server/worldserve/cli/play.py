@@ -10,7 +10,7 @@ import typer
 from worldserve.cli import options
 from worldserve.errors import WorldserveError
 from worldserve.extras import needs_extra
-from worldserve.models.interface import Image
+from worldserve.model.interface import Image
 
 Move: TypeAlias = tuple[list[str], tuple[float, float]]  # keys, and the mouse
 
@@ -106,8 +106,8 @@ def _steps(moves: list[tuple[Move, int]]) -> Iterator[Move]:
 
 
 def _autopilot(title: str) -> Callable[[Image], Move]:
-    from worldserve.models.pixel.config import FLAPPY
-    from worldserve.training.flappy.autopilot import Autopilot
+    from worldserve.recording.flappy.autopilot import Autopilot
+    from worldserve.worlds.flappy import FLAPPY
 
     if title != FLAPPY.title:
         raise WorldserveError(f"there is no autopilot for {title!r}: give a script with --keys")

@@ -26,7 +26,7 @@ def record(
 ) -> None:
     """Record a Gymnasium game as training data."""
     with needs_extra("train"):
-        from worldserve.training import recorder
+        from worldserve.recording import recorder
 
     began, count, done = time.monotonic(), 0, 0
     figures: dict[str, object] = {}

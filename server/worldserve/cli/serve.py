@@ -13,10 +13,10 @@ from worldserve.cli import options
 from worldserve.cli.gateway import gateway_settings, page_url
 from worldserve.collector import exempt_start_up_objects
 from worldserve.engine.engine import Engine
-from worldserve.engine.roster import Quotas
+from worldserve.engine.slots import Quotas
 from worldserve.errors import FaultError, WorldserveError
 from worldserve.logs import log_as_json
-from worldserve.models.interface import WorldModel
+from worldserve.model.interface import SlotModel
 
 if TYPE_CHECKING:
     from worldserve.service.server import ServerSettings
@@ -30,6 +30,7 @@ def serve(
     max_sessions: Annotated[
         int | None, typer.Option(min=1, help="By default, from memory and measured step time.")
     ] = None,
+    set_: options.Set = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     compile: options.Compile = True,
@@ -63,17 +64,20 @@ def serve(
     from worldserve.service.server import ServerSettings
     from worldserve.service.stream import SessionSettings
 
-    def load() -> WorldModel:
-        from worldserve.models.device import Runtime, leave_cores_free
-        from worldserve.models.loading import load_model
+    def load() -> SlotModel:
+        from worldserve.model.registry import load_model
+        from worldserve.runtime.device import Runtime, leave_cores_free
 
         leave_cores_free(threads)
         runtime = Runtime.choose(
             device, precision, compile=compile, fp8_linears=fp8_linears, fp8_shelf=fp8_shelf
         )
-        loaded = load_model(model, runtime, max_sessions)
+        loaded = load_model(model, runtime, max_sessions, set_ or ())
         first_time = " (the first start takes a minute)" if runtime.compile else ""
-        print(f"Warming up {loaded.description.name} on {runtime}{first_time}", flush=True)
+        print(
+            f"Warming up {loaded.description.name} on {loaded.runs_on or runtime}{first_time}",
+            flush=True,
+        )
         return loaded
 
     log_as_json()
@@ -101,7 +105,7 @@ def serve(
 
 
 async def _run(
-    load: Callable[[], WorldModel], settings: "ServerSettings", url: str, gateway_exit: int
+    load: Callable[[], SlotModel], settings: "ServerSettings", url: str, gateway_exit: int
 ) -> WorldserveError | None:
     from worldserve.service.server import Server
 

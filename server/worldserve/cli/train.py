@@ -1,12 +1,9 @@
-import statistics
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from worldserve.cli import options
-from worldserve.errors import WorldserveError
-from worldserve.extras import needs_extra
 
 
 def train(
@@ -27,35 +24,23 @@ def train(
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
-    """Train a pixel world on a recording."""
-    with needs_extra("train"):
-        from worldserve.models.device import Runtime
-        from worldserve.models.loading import load_checkpoint
-        from worldserve.training.recipes import find_recipe
-        from worldserve.training.run import Run, join_torchrun
+    """Train a world on a recording."""
+    from worldserve.model.family import TrainRequest
+    from worldserve.model.registry import family_taking
 
-    changes = {name: value for name, value in (("steps", steps), ("batch", batch)) if value}
-    runtime = Runtime.choose(join_torchrun(device), compile=compile)
-    source = load_checkpoint(from_) if from_ else None
-    run = Run(
-        recording, folder, find_recipe(recipe).model_copy(update=changes), runtime, seed, source
+    request = TrainRequest(
+        recording=recording,
+        folder=folder,
+        recipe=recipe,
+        source=from_,
+        steps=steps,
+        batch=batch,
+        minutes=minutes,
+        save_seconds=save_seconds,
+        device=device,
+        compile=compile,
+        seed=seed,
+        progress=lambda quiet: options.progress(folder.name, quiet=quiet),
     )
-    reports = []
-    with options.progress(folder.name, quiet=not run.leads) as show:
-        for report in run.train(minutes, save_seconds):
-            reports.append(report)
-            show(
-                report.progress,
-                f"stage {report.stage}, step {report.step}, loss {report.loss:.3g}, "
-                f"{report.steps_per_second:.3g} steps/s",
-            )
-    if not reports:
-        raise WorldserveError(
-            f"the run in {folder} is finished: raise --steps or --minutes to go on"
-        )
-    if run.leads:
-        figures = {"steps": reports[-1].step, "held_out_loss": reports[-1].held_out_loss}
-        for stage in sorted({report.stage for report in reports}):
-            rates = [report.steps_per_second for report in reports if report.stage == stage]
-            figures[f"stage_{stage}_steps_per_second"] = statistics.median(rates)
+    if figures := family_taking(recipe, lambda family: family.recipes).train(request):
         options.print_figures(figures, json)

@@ -5,27 +5,43 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import TypeAlias
+from functools import partial
+from typing import TypeAlias, TypeVar, TypeVarTuple
 
-from worldserve.engine.events import BackedUp, Drawn, Ended, Event, Forked, Opened, Rejected, Saved
-from worldserve.engine.roster import Quotas
+from worldserve.engine.events import (
+    BackedUp,
+    Drawn,
+    Ended,
+    Event,
+    Forked,
+    Opened,
+    Rejected,
+    RequestIds,
+    Saved,
+)
 from worldserve.engine.scheduler import Batch, Scheduler
-from worldserve.engine.sessions import Chore, Session, Task
+from worldserve.engine.sessions import ControlOp, OpKind, Session
+from worldserve.engine.slots import Quotas
 from worldserve.engine.warm_up import measure_costs
 from worldserve.errors import (
     BadInputError,
     FaultError,
     FullError,
+    ModelError,
     NotFiniteError,
     NotServingError,
     TakenOverError,
     WorldserveError,
 )
-from worldserve.models.interface import Action, Start, WorldModel
+from worldserve.model.interface import Action, Diverged, Failed, SlotModel, Start, StepResult
 
-Mail: TypeAlias = list[tuple[Session, Event]]
+Outputs: TypeAlias = list[tuple[Session, Event]]
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
 
+_CONTAINED = BadInputError, FullError, ModelError  # they fail one client, and not the server
 IDLE_WAKE_SECONDS = 1.0  # to expire parked worlds
 HUNG_SECONDS, HUNG_FACTOR = 10.0, 50  # work hangs after this long, or this many usual batches
 
@@ -35,8 +51,8 @@ class Engine:
 
     def __init__(
         self,
-        model: WorldModel,
-        deliver: Callable[[Mail], None],
+        model: SlotModel,
+        deliver: Callable[[Outputs], None],
         quotas: Quotas,
         on_batch: Callable[[int], None] = lambda size: None,
     ) -> None:
@@ -94,12 +110,23 @@ class Engine:
             if self.scheduler.pace(session, time.monotonic(), credits=credits, paused=paused):
                 self._changed.notify()
 
-    def ask(self, session: Session, task: Task, start: Start | None = None) -> None:
+    def ask(
+        self, session: Session, kind: OpKind, start: Start | None = None, request_id: int = 0
+    ) -> None:
         with self._changed:
-            if task is Task.BEGIN:
+            if kind is OpKind.BEGIN:
                 session.controls.forget_presses()
-            session.queue.append(Chore(task, time.monotonic(), start or Start()))
+            session.queue.append(ControlOp(kind, time.monotonic(), start or Start(), request_id))
             self._changed.notify()
+
+    def back_up_every(self, session: Session, frames: int) -> None:
+        with self._changed:
+            session.backup_every = frames
+
+    def backlog(self, session: Session) -> int:
+        """Requests that wait for the device."""
+        with self._changed:
+            return len(session.queue)
 
     def leave(self, session: Session, *, park: bool) -> None:
         with self._changed:
@@ -109,23 +136,23 @@ class Engine:
         """Admit nobody, and end each session with a save once its requests are answered."""
         with self._changed:
             self._draining = True
-            for session in self.scheduler.roster.sessions():
-                session.queue.append(Chore(Task.DRAIN, time.monotonic()))
+            for session in self.scheduler.table.sessions():
+                session.queue.append(ControlOp(OpKind.DRAIN, time.monotonic()))
             self._changed.notify()
 
     def stop(self, error: WorldserveError) -> None:
         """End every session with this error, and let `run` return."""
         with self._changed:
             self._stopping = True
-            mail: Mail = [self._end(s, error) for s in self.scheduler.roster.sessions()]
+            outputs: Outputs = [self._end(s, error) for s in self.scheduler.table.sessions()]
             self._changed.notify()
-        self._deliver(mail)
+        self._deliver(outputs)
 
     def census(self) -> Counter[str]:
         with self._changed:
             return Counter(
                 "parked" if not world.session else "realtime" if world.session.clock else "lockstep"
-                for world in self.scheduler.roster
+                for world in self.scheduler.table
             )
 
     def check_progress(self) -> None:
@@ -143,15 +170,15 @@ class Engine:
             else:
                 self._deliver(self._attempt(*work))
                 self.model.wait()
-                self.scheduler.chore_done(began, time.monotonic())
+                self.scheduler.op_done(began, time.monotonic())
             self._busy_since = None
 
-    def _wait_for_work(self) -> Batch | tuple[Session, Chore] | None:
+    def _wait_for_work(self) -> Batch | tuple[Session, ControlOp] | None:
         scheduler, self._has_slept = self.scheduler, False
         with self._changed:
             while not self._stopping:
                 now = time.monotonic()
-                scheduler.roster.expire(now)
+                scheduler.table.expire(now)
                 self._close_released()
                 if work := scheduler.choose(now):
                     return work
@@ -162,17 +189,39 @@ class Engine:
 
     def _close_released(self) -> None:
         """With the lock held, so that a slot is closed before its next world opens."""
-        while self.scheduler.roster.released:
-            self.model.close(self.scheduler.roster.released.pop())
+        while self.scheduler.table.released:
+            with suppress(*_CONTAINED):
+                self._call(self.model.close, self.scheduler.table.released.pop())
 
     def _step(self, batch: Batch) -> None:
         began = time.monotonic()
-        slots = [session.world.slot for session, _ in batch]
-        results = self.model.step(slots, [step.action for _, step in batch])
+        slots, actions = [s.world.slot for s, _ in batch], [step.action for _, step in batch]
+        on_drawn = partial(self._hand_out, batch, began)
+        try:
+            results = self._call(self.model.advance, slots, actions, on_drawn)
+        except _CONTAINED as error:
+            # Nobody knows whose fault a batch's is, so its clients may go on from their backups.
+            told = error if len(batch) == 1 else FaultError(str(error))
+            with self._changed:
+                outputs = [self._end(session, told) for session, _ in batch]
+            self._deliver(outputs)
+            return
+        for (session, _), result in zip(batch, results, strict=True):
+            if isinstance(result, list):
+                self._back_up(session, len(result))
+        if not self._has_slept:  # cold caches say nothing of a device that is kept busy
+            self.scheduler.costs.observe(len(batch), time.monotonic() - began)
+        self._on_batch(len(batch))
+
+    def _hand_out(self, batch: Batch, began: float, results: list[StepResult]) -> None:
         finished = time.monotonic()
-        mail: Mail = []
-        for (session, step), pictures in zip(batch, results, strict=True):
-            for place, picture in enumerate(pictures):
+        outputs: Outputs = []
+        for (session, step), result in zip(batch, results, strict=True):
+            if isinstance(result, Diverged | Failed) or not result:
+                with self._changed:
+                    outputs.append(self._end(session, _why_no_frames(result)))
+                continue
+            for place, picture in enumerate(result):
                 session.world.latest = drawn = Drawn(
                     picture,
                     step.input_id,
@@ -182,46 +231,43 @@ class Engine:
                     began,
                     finished,
                     place,
-                    len(pictures) - 1 - place,
+                    len(result) - 1 - place,
                     step.prompt_id,
                 )
-                mail.append((session, drawn))
-            if not pictures:
-                with self._changed:
-                    mail.append(
-                        self._end(session, NotFiniteError("this world is no longer finite"))
-                    )
-        self._deliver(mail)
-        self.model.commit()
-        for (session, _), pictures in zip(batch, results, strict=True):
-            if pictures:
-                self._back_up(session, len(pictures))
-        if not self._has_slept:  # cold caches say nothing of a device that is kept busy
-            self.scheduler.costs.observe(len(batch), time.monotonic() - began)
-        self._on_batch(len(batch))
+                outputs.append((session, drawn))
+        self._deliver(outputs)
 
     def _back_up(self, session: Session, frames: int) -> None:
-        """Part of the step, so that capacity allows for it. As a chore, it would hold up opens."""
+        """Part of the step, so that capacity allows for it, and it holds up no opens."""
         session.since_backup += frames
         if session.backup_every < math.inf and session.since_backup >= session.backup_every:
             session.since_backup = 0
-            self._deliver([(session, BackedUp(self.model.save(session.world.slot)))])
+            with suppress(*_CONTAINED):  # the client keeps its last one
+                blob = self._call(self.model.save, session.world.slot)
+                self._deliver([(session, BackedUp(blob))])
 
-    def _attempt(self, session: Session, chore: Chore) -> Mail:
+    def _call(self, method: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """An exception in the model fails one client, unless the device is broken."""
         try:
-            return self._do(session, chore)
-        except (BadInputError, FullError) as error:
+            return method(*arguments)
+        except Exception as error:
+            raise self.model.contain(error) from None
+
+    def _attempt(self, session: Session, op: ControlOp) -> Outputs:
+        try:
+            return self._do(session, op)
+        except _CONTAINED as error:
             if session.opened:
-                return [(session, Rejected(error))]
+                return [(session, Rejected(error, RequestIds(op.request_id)))]
             with self._changed:
                 return [self._end(session, error)]
 
-    def _do(self, session: Session, chore: Chore) -> Mail:
+    def _do(self, session: Session, op: ControlOp) -> Outputs:
         world = session.world
-        match chore.task:
-            case Task.BEGIN | Task.ATTACH:
-                if chore.task is Task.BEGIN:
-                    world.seed, picture = self.model.open(world.slot, chore.start)
+        match op.kind:
+            case OpKind.BEGIN | OpKind.ATTACH:
+                if op.kind is OpKind.BEGIN:
+                    world.seed, picture = self._call(self.model.open, world.slot, op.start)
                     world.latest, session.since_backup = Drawn(picture), 0
                 elif session.clock:  # the backup that its client holds may be old
                     session.since_backup = math.inf
@@ -229,34 +275,47 @@ class Engine:
                 with self._changed:
                     self.scheduler.pace(session, time.monotonic(), opened=True)
                 return [(session, Opened(world.seed, world.token, world.latest))]
-            case Task.FORK:
+            case OpKind.FORK:
                 return [(session, self._fork(session))]
-            case Task.SAVE:
-                return [(session, Saved(self.model.save(world.slot), draining=False))]
-            case Task.DRAIN:
-                mail: Mail = []
+            case OpKind.SAVE:
+                return [(session, Saved(self._call(self.model.save, world.slot), draining=False))]
+            case OpKind.DRAIN:
+                outputs: Outputs = []
                 if world.latest:  # or its start is still being prepared
-                    mail.append((session, Saved(self.model.save(world.slot), draining=True)))
+                    with suppress(*_CONTAINED):
+                        blob = self._call(self.model.save, world.slot)
+                        outputs.append((session, Saved(blob, draining=True)))
                 moved = NotServingError("the server is shutting down")
                 with self._changed:
-                    return [*mail, self._end(session, moved)]
-            case Task.CLOSE:
+                    return [*outputs, self._end(session, moved)]
+            case OpKind.CLOSE:
                 with self._changed:
                     return [self._end(session, None)]
 
     def _fork(self, session: Session) -> Forked:
-        source, roster = session.world, self.scheduler.roster
+        source, table = session.world, self.scheduler.table
         with self._changed:
             if not session.is_live:  # making room could evict the very world that is to be copied
                 raise BadInputError("the session has ended")
-            twin = roster.take(source.owner, fork_of=source)
+            twin = table.take(source.owner, fork_of=source)
             twin.seed = source.seed
             twin.latest = source.latest and replace(source.latest, input_id=0, prompt_id=0)
-            roster.park(twin, time.monotonic())
+            table.park(twin, time.monotonic())
             self._close_released()
-        self.model.fork(source.slot, twin.slot)
+        try:
+            self._call(self.model.fork, source.slot, twin.slot)
+        except _CONTAINED:
+            with self._changed:
+                table.release(twin)
+            raise
         return Forked(twin.token)
 
     def _end(self, session: Session, error: WorldserveError | None) -> tuple[Session, Event]:
         self.scheduler.leave(session, time.monotonic(), park=False)
         return session, Ended(error)
+
+
+def _why_no_frames(result: StepResult) -> WorldserveError:
+    if isinstance(result, Diverged):
+        return NotFiniteError("this world is no longer finite")
+    return result.error if isinstance(result, Failed) else ModelError("the step gave no frames")

@@ -1,13 +1,13 @@
 """What the engine tells a session's stream."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from worldserve.errors import WorldserveError
-from worldserve.models.interface import Picture
+from worldserve.model.interface import Picture
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would cost microseconds a frame
 class Drawn:
     """Times are seconds on the engine's clock."""
 
@@ -46,10 +46,17 @@ class BackedUp:
     blob: bytes
 
 
+class RequestIds(NamedTuple):
+    """The client's own numbers for a request, and for the input in it, if it is one."""
+
+    request: int = 0
+    input: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class Rejected:
     error: WorldserveError
-    input_id: int = 0
+    request: RequestIds
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,27 +6,36 @@ from typing import TypeAlias
 
 from worldserve.engine.costs import Costs
 from worldserve.engine.events import Event
-from worldserve.engine.roster import Quotas, Roster
-from worldserve.engine.sessions import Chore, Clock, Session, Step, Task, World, most_credits
+from worldserve.engine.sessions import (
+    Clock,
+    ControlOp,
+    OpKind,
+    Session,
+    SlotEntry,
+    StepRequest,
+    most_credits,
+)
+from worldserve.engine.slots import Quotas, SlotTable
 from worldserve.errors import FullError, WorldGoneError
-from worldserve.models.interface import Action, Description, Start
+from worldserve.model.description import Description
+from worldserve.model.interface import Action, Start
 
-Batch: TypeAlias = list[tuple[Session, Step]]
+Batch: TypeAlias = list[tuple[Session, StepRequest]]
 
-# Real time comes first, but a full device takes on a chore after this many times the last one's
-# length, so that players can still join and save.
-REST_AFTER_CHORE, LONGEST_REST_SECONDS = 8, 0.25
+# Real time comes first, but a full device takes on a control operation after this many times the
+# last one's length, so that players can still join and save.
+REST_AFTER_OP, LONGEST_REST_SECONDS = 8, 0.25
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread any number of slots evenly over a period
 
 
 class Scheduler:
     def __init__(self, description: Description, slots: int, costs: Costs, quotas: Quotas) -> None:
-        self.roster = Roster(slots, quotas.per_owner)
+        self.table = SlotTable(slots, quotas.per_owner)
         self.costs = costs
         self.skipped_ticks = 0
         self._description, self._slots, self._quotas = description, slots, quotas
         self._most_credits = most_credits(description.frames_per_step)
-        self._next_chore_at, self._chore_seconds = -math.inf, 0.0
+        self._next_op_at, self._op_seconds = -math.inf, 0.0
 
     @property
     def realtime_capacity(self) -> int:
@@ -44,22 +53,26 @@ class Scheduler:
         or_new: bool = False,
     ) -> tuple[Session, Session | None]:
         """Admit a session. Also returns the session that it took the world from, if any."""
-        world = self.roster.find(world_token, owner)
+        world = self.table.find(world_token, owner)
         if world_token and not (world or or_new):
             raise WorldGoneError("that world is not here: it has expired or been closed")
         if realtime:
             self._admit_realtime(world)
-        chores = (
-            [Chore(Task.ATTACH, now)] if world else [Chore(Task.BEGIN, now, start)] if start else []
+        ops = (
+            [ControlOp(OpKind.ATTACH, now)]
+            if world
+            else [ControlOp(OpKind.BEGIN, now, start)]
+            if start
+            else []
         )
-        world = world or self.roster.take(owner)
+        world = world or self.table.take(owner)
         session = Session(world, notify, self._new_clock(world.slot, now) if realtime else None)
-        session.queue.extend(chores)
+        session.queue.extend(ops)
         displaced, world.session, world.fork_of = world.session, session, None
         return session, displaced
 
-    def _admit_realtime(self, resumed: World | None) -> None:
-        others = [s for s in self.roster.sessions() if s.clock and s.world is not resumed]
+    def _admit_realtime(self, resumed: SlotEntry | None) -> None:
+        others = [s for s in self.table.sessions() if s.clock and s.world is not resumed]
         if len(others) >= self.realtime_capacity:
             raise FullError(f"the server is full: it keeps {len(others)} real-time players on time")
 
@@ -71,7 +84,7 @@ class Scheduler:
         if session.clock:
             session.controls.apply(action, input_id, now)
         else:
-            session.queue.append(Step(action, input_id, now))
+            session.queue.append(StepRequest(action, input_id, now))
 
     def pace(
         self,
@@ -96,26 +109,26 @@ class Scheduler:
         if not session.is_live:
             return
         if park and session.world.latest:
-            self.roster.park(session.world, now)
+            self.table.park(session.world, now)
         else:
-            self.roster.release(session.world)
+            self.table.release(session.world)
 
     def next_tick(self) -> float:
-        clocks = (s.clock for s in self.roster.sessions() if s.is_ticking)
+        clocks = (s.clock for s in self.table.sessions() if s.is_ticking)
         return min((clock.due for clock in clocks if clock), default=math.inf)
 
-    def choose(self, now: float) -> Batch | tuple[Session, Chore] | None:
+    def choose(self, now: float) -> Batch | tuple[Session, ControlOp] | None:
         """Earliest deadlines first. Lockstep steps ride along, as far as players leave room."""
-        sessions, costs = self.roster.sessions(), self.costs
+        sessions, costs = self.table.sessions(), self.costs
         ticking = [(s, s.clock) for s in sessions if s.clock and s.is_ticking]
         due = sorted((pair for pair in ticking if pair[1].due <= now), key=lambda pair: pair[1].due)
         waiting = sorted((s for s in sessions if s.queue), key=lambda s: s.waiting_since)
         heads = [(session, session.queue[0]) for session in waiting]
-        steps = [(session, head) for session, head in heads if isinstance(head, Step)]
+        steps = [(session, head) for session, head in heads if isinstance(head, StepRequest)]
         for session, head in heads:
-            if isinstance(head, Chore):
-                fits = session is waiting[0] and now + self._chore_seconds < self.next_tick()
-                if fits or now >= self._next_chore_at:
+            if isinstance(head, ControlOp):
+                fits = session is waiting[0] and now + self._op_seconds < self.next_tick()
+                if fits or now >= self._next_op_at:
                     session.advance(now)
                     return session, head
                 break
@@ -130,15 +143,15 @@ class Scheduler:
             batch.append((session, step))
         return sorted(batch, key=lambda entry: entry[0].world.slot)
 
-    def chore_done(self, began: float, now: float) -> None:
+    def op_done(self, began: float, now: float) -> None:
         """The fewer play, the shorter the rest: a dead server's players all arrive at once."""
-        ticking = sum(s.is_ticking for s in self.roster.sessions() if s.clock)
+        ticking = sum(s.is_ticking for s in self.table.sessions() if s.clock)
         load = min(1.0, ticking / self.costs.realtime_capacity)
-        self._chore_seconds = now - began
-        rest = REST_AFTER_CHORE * load**2 * self._chore_seconds
-        self._next_chore_at = now + min(rest, LONGEST_REST_SECONDS)
+        self._op_seconds = now - began
+        rest = REST_AFTER_OP * load**2 * self._op_seconds
+        self._next_op_at = now + min(rest, LONGEST_REST_SECONDS)
 
-    def _tick(self, session: Session, clock: Clock, now: float) -> tuple[Session, Step]:
+    def _tick(self, session: Session, clock: Clock, now: float) -> tuple[Session, StepRequest]:
         self.skipped_ticks += clock.drop_stale(now)
         step = session.controls.take(clock.tick, clock.due)
         clock.tick += 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from worldserve.engine.events import Drawn, Event
-from worldserve.models.interface import Action, Start
+from worldserve.model.interface import Action, Start
 
 CREDIT_FRAMES, FEWEST_CREDITS = 64, 4
 
@@ -18,7 +18,7 @@ def most_credits(frames_per_step: int) -> int:
 
 
 @dataclass(eq=False)
-class World:
+class SlotEntry:
     """A slot in use. With no session, it is parked."""
 
     slot: int
@@ -28,11 +28,11 @@ class World:
     latest: Drawn | None = None  # None until the model has opened it
     session: "Session | None" = None
     expires: float = math.inf
-    fork_of: "World | None" = None  # until a session opens it
+    fork_of: "SlotEntry | None" = None  # until a session opens it
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+@dataclass(slots=True)
+class StepRequest:
     action: Action
     input_id: int
     due: float  # the tick; in lockstep, the input's arrival
@@ -41,7 +41,7 @@ class Step:
     prompt_id: int = 0
 
 
-class Task(Enum):
+class OpKind(Enum):
     BEGIN = auto()  # open the slot, or restart it
     ATTACH = auto()  # continue a world that is already there
     FORK = auto()
@@ -51,12 +51,13 @@ class Task(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Chore:
+class ControlOp:
     """Device work other than a step."""
 
-    task: Task
+    kind: OpKind
     due: float
     start: Start = field(default_factory=Start)
+    request_id: int = 0
 
 
 class Controls:
@@ -88,11 +89,11 @@ class Controls:
         """What was meant for one world must not shape the next. Held keys stay held."""
         self._pending = Action()
 
-    def take(self, tick: int, due: float) -> Step:
+    def take(self, tick: int, due: float) -> StepRequest:
         pending, wait = self._pending, 0.0 if self._arrived is None else max(0, due - self._arrived)
         self._pending, self._arrived = Action(), None
         action = replace(pending, keys=pending.keys | self._held)
-        return Step(action, self._input_id, due, tick, wait, self._prompt_id)
+        return StepRequest(action, self._input_id, due, tick, wait, self._prompt_id)
 
 
 @dataclass
@@ -120,17 +121,17 @@ class Clock:
 
 @dataclass(eq=False)
 class Session:
-    world: World
+    world: SlotEntry
     notify: Callable[[Event], None]  # for whoever delivers events; the engine never calls it
     clock: Clock | None  # None in lockstep
-    queue: deque[Step | Chore] = field(default_factory=deque)
+    queue: deque[StepRequest | ControlOp] = field(default_factory=deque)
     controls: Controls = field(default_factory=Controls)
     credits: int = 0
     paused: bool = False
     opened: bool = False
     served_at: float = -math.inf
     backup_every: float = math.inf  # frames
-    since_backup: float = 0
+    since_backup: float = 0  # the device thread's own
 
     @property
     def waiting_since(self) -> float:

@@ -13,7 +13,8 @@ def wire_schema() -> dict[str, Any]:
     return {
         "messages": {
             message.name: [_field(field) for field in message.field]
-            for message in file.message_type
+            for outer in file.message_type
+            for message in (outer, *outer.nested_type)  # a map is a list of nested entries
         },
         "enums": {value.name: value.number for enum in file.enum_type for value in enum.value},
     }

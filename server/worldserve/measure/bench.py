@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from worldserve.engine.warm_up import open_copies, time_step
-from worldserve.models.device import Runtime
-from worldserve.models.linear import serving_linear
-from worldserve.models.loading import MeasuredModel
+from worldserve.model.interface import SlotModel
+from worldserve.model.timing import open_copies, time_step
+from worldserve.runtime.device import Runtime
+from worldserve.runtime.linear import serving_linear
 
 ROUNDS = 5
 Timer = Callable[[], tuple[float, float]]  # seconds until the frame is on the host, and in all
 
 
-def _timer(frame: Callable[[], None]) -> Timer:
+def _timer(frame: Callable[[], object]) -> Timer:
     def timed() -> tuple[float, float]:
         began = time.perf_counter()
         frame()
@@ -62,7 +62,7 @@ def matmul_flops(runtime: Runtime) -> float:
 
 
 def run_bench(
-    model: MeasuredModel, runtime: Runtime, seconds: float, baselines: bool
+    model: SlotModel, runtime: Runtime, seconds: float, baselines: bool
 ) -> dict[str, Any]:
     error, frames = model.warm_up(), model.description.frames_per_step
     open_copies(model)
@@ -88,7 +88,7 @@ def run_bench(
     best = max(rows, key=lambda row: row["fps"])
     figures: dict[str, Any] = {
         "model": model.description.name,
-        "runtime": str(runtime),
+        "runtime": model.runs_on or str(runtime),
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
         "reference_error": error,

@@ -1,12 +1,14 @@
 """Saves that go to the client between its frames, so that its world outlives this server."""
 
+import asyncio
 import math
 import zlib
 from collections import deque
+from collections.abc import Callable
 
 from worldserve.errors import BadInputError
-from worldserve.models.interface import Description
-from worldserve.service.limits import MAX_SAVE_BYTES
+from worldserve.model.description import Description
+from worldserve.model.saves import MAX_SAVE_BYTES
 from worldserve_client.v1 import world_pb2 as pb
 
 REALTIME_SECONDS = 0.9  # of play that a client's newest whole backup may be behind
@@ -65,7 +67,15 @@ def _split(new: bytes, old: bytes, most_bytes: int) -> list[pb.Backup]:
 class Backups:
     """One session's. Sent whole, a backup would hold up the frames behind it on a real line."""
 
-    def __init__(self, description: Description, realtime: bool, megabits: float | None) -> None:
+    def __init__(
+        self,
+        description: Description,
+        realtime: bool,
+        megabits: float | None,
+        respace: Callable[[int], None] = lambda frames: None,
+    ) -> None:
+        """`respace` is told each new `every`."""
+        self._respace = respace
         pixels = description.width * description.height * description.fps
         megabits = megabits or max(USUAL_MEGABITS, USUAL_BITS_A_PIXEL * pixels / 1e6)
         seconds = REALTIME_SECONDS if realtime else LOCKSTEP_SECONDS
@@ -79,6 +89,14 @@ class Backups:
     @property
     def is_sending(self) -> bool:
         return bool(self._pieces)
+
+    async def offer(self, save: bytes) -> bool:
+        """Begin to send it, unless an earlier one is still on its way."""
+        if self.is_sending:
+            return False
+        await asyncio.to_thread(lambda: self.begin(pack(save)))
+        self._respace(self.every)
+        return True
 
     def begin(self, packed: bytes) -> None:
         self._pieces = deque(_split(packed, self._previous, self._piece_bytes))

@@ -10,7 +10,8 @@ import PIL.ImageOps
 import simplejpeg
 
 from worldserve.errors import BadInputError, explain
-from worldserve.models.interface import Description, Image
+from worldserve.model.description import Description
+from worldserve.model.interface import Image
 from worldserve_client.v1 import world_pb2 as pb
 
 DEFAULT_QUALITY = 90

@@ -3,7 +3,6 @@
 from worldserve.errors import RateError
 
 MAX_PROMPT_CHARACTERS = 4_000
-MAX_SAVE_BYTES = 8 << 20
 MAX_PLAIN_REQUEST_BYTES = 32 << 10  # any request that carries no start
 UNANSWERED_FRAMES, FEWEST_UNANSWERED_STEPS = 16, 4
 OPEN_SECONDS = 10.0  # for a stream's first message

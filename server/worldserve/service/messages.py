@@ -2,15 +2,17 @@
 
 import math
 import secrets
-from dataclasses import asdict
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from worldserve import errors
+from worldserve.engine.events import Drawn
 from worldserve.errors import BadInputError, WorldserveError
-from worldserve.models.interface import Action, Description, Start
+from worldserve.model.description import Description
+from worldserve.model.interface import Action, Start
+from worldserve.model.saves import MAX_SAVE_BYTES
 from worldserve.service import limits
 from worldserve.service.backups import unpack
 from worldserve.service.codecs import decode_start_images
@@ -34,20 +36,39 @@ OUTCOMES: dict[type[WorldserveError], Outcome] = {
     errors.NotServingError: Outcome(StatusCode.UNAVAILABLE, "not_serving", 500),
     errors.NotFiniteError: Outcome(StatusCode.DATA_LOSS, "not_finite"),
     errors.FaultError: Outcome(StatusCode.INTERNAL, "fault", 500),
+    errors.WorldserveError: Outcome(StatusCode.UNKNOWN, "model_error"),  # such as ModelError
 }
 
 
-def problem(error: WorldserveError, input_id: int = 0) -> pb.Problem:
-    code, _, retry_ms = OUTCOMES[type(error)]
+def outcome(error: WorldserveError) -> Outcome:
+    """That of its nearest listed base class, as a model may raise subclasses of its own."""
+    return next(OUTCOMES[kind] for kind in type(error).__mro__ if kind in OUTCOMES)
+
+
+def problem(error: WorldserveError, request_id: int = 0, input_id: int = 0) -> pb.Problem:
+    code, _, retry_ms = outcome(error)
     return pb.Problem(
-        code=code.name, message=str(error)[:1000], input_id=input_id, retry_ms=retry_ms
+        code=code.name,
+        message=str(error)[:1000].encode(errors="replace").decode(),
+        request_id=request_id,
+        input_id=input_id,
+        retry_ms=retry_ms,
     )
 
 
 def world(description: Description) -> pb.World:
-    fields = asdict(description)
-    fields["keys"] = [key.model_dump() for key in description.keys]
-    return pb.World(**fields)
+    return pb.World(**description.model_dump())
+
+
+def fill_frame(frame: pb.Frame, drawn: Drawn, data: bytes) -> None:
+    picture = drawn.picture
+    frame.data, frame.index, frame.ended = data, picture.index, picture.ended
+    frame.input_id, frame.prompt_id, frame.tick = drawn.input_id, drawn.prompt_id, drawn.tick
+    frame.place, frame.remaining = drawn.place, drawn.remaining
+    if picture.reward is not None:
+        frame.reward = picture.reward
+    if picture.info:
+        frame.info.update(picture.info)
 
 
 def parse_request(data: bytes) -> pb.PlayRequest:
@@ -69,15 +90,15 @@ def read_action(message: pb.Input, description: Description) -> Action:
     if not math.isfinite(message.mouse_x + message.mouse_y):
         raise BadInputError("the mouse's movement is not finite")
     action = Action(frozenset(message.keys), (message.mouse_x, message.mouse_y), _prompt(message))
-    description.check(action)
+    _check_controls(action, description)
     return action
 
 
 def check_start(message: pb.Start, description: Description) -> None:
     """All that can be refused at a glance."""
-    description.check(Action(prompt=_prompt(message)))
-    if len(message.save) > limits.MAX_SAVE_BYTES:
-        raise BadInputError(f"the save is oversized: the limit is {limits.MAX_SAVE_BYTES} bytes")
+    _check_controls(Action(prompt=_prompt(message)), description)
+    if len(message.save) > MAX_SAVE_BYTES:
+        raise BadInputError(f"the save is oversized: the limit is {MAX_SAVE_BYTES} bytes")
     if message.save and (message.images or message.HasField("seed") or message.HasField("view")):
         raise BadInputError("a save brings its own frames, seed and view: send none with it")
     if message.HasField("view") and message.view not in description.views:
@@ -94,6 +115,15 @@ def read_start(message: pb.Start, description: Description) -> Start:
         save=unpack(message.save) if message.save else None,
         view=message.view if message.HasField("view") else None,
     )
+
+
+def _check_controls(action: Action, description: Description) -> None:
+    if unknown := action.keys.difference(names := description.key_names):
+        raise BadInputError(f"unknown key {min(unknown)[:40]!r}: this world has {names}")
+    if action.mouse != (0.0, 0.0) and not description.takes_mouse:
+        raise BadInputError("this world takes no mouse")
+    if action.prompt is not None and not description.takes_prompt:
+        raise BadInputError("this world takes no prompt")
 
 
 def _prompt(message: pb.Input | pb.Start) -> str | None:

@@ -3,7 +3,7 @@
 import math
 
 from worldserve.engine.events import Drawn
-from worldserve.models.interface import Description
+from worldserve.model.description import Description
 
 # After a slow step, the frames of a quicker one follow at this share of their spacing.
 CATCH_UP = 0.9

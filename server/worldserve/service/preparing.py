@@ -5,8 +5,9 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from worldserve.errors import BadInputError, FaultError, WorldserveError, explain
-from worldserve.models.interface import Action, Request, Start, WorldModel
+from worldserve.engine.events import RequestIds
+from worldserve.errors import FaultError, WorldserveError, explain
+from worldserve.model.interface import Action, Request, SlotModel, Start
 from worldserve.service.messages import read_start
 from worldserve_client.v1 import world_pb2 as pb
 
@@ -16,17 +17,17 @@ _DECODER, _PREPARER = ThreadPoolExecutor(1, "decoder"), ThreadPoolExecutor(1, "p
 log = logging.getLogger(__name__)
 
 
-async def prepare(model: WorldModel, request: Request) -> Request:
+async def prepare(model: SlotModel, request: Request) -> Request:
     try:
         return await asyncio.wrap_future(_PREPARER.submit(lambda: model.prepare(request)))
-    except BadInputError:
+    except WorldserveError:
         raise
     except Exception as error:  # such as an encoder that finds no memory: running worlds go on
         log.exception("a request could not be prepared")
         raise FaultError(f"the encoders failed: {type(error).__name__}: {explain(error)}") from None
 
 
-async def prepare_start(model: WorldModel, message: pb.Start) -> Start:
+async def prepare_start(model: SlotModel, message: pb.Start) -> Start:
     start = await asyncio.wrap_future(_DECODER.submit(read_start, message, model.description))
     return await prepare(model, start)
 
@@ -36,16 +37,16 @@ class Prompter:
 
     def __init__(
         self,
-        model: WorldModel,
+        model: SlotModel,
         ready: Callable[[Action, int], None],
-        refused: Callable[[WorldserveError, int], None],
+        refused: Callable[[WorldserveError, RequestIds], None],
     ) -> None:
         self._model, self._ready, self._refused = model, ready, refused
-        self._waiting: tuple[Action, int] | None = None
+        self._waiting: tuple[Action, RequestIds] | None = None
         self._task: asyncio.Task[None] | None = None
 
-    def offer(self, action: Action, input_id: int) -> None:
-        self._waiting = action, input_id
+    def offer(self, action: Action, ids: RequestIds) -> None:
+        self._waiting = action, ids
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._work())
 
@@ -56,8 +57,8 @@ class Prompter:
 
     async def _work(self) -> None:
         while self._waiting:
-            (action, input_id), self._waiting = self._waiting, None
+            (action, ids), self._waiting = self._waiting, None
             try:
-                self._ready(await prepare(self._model, action), input_id)
+                self._ready(await prepare(self._model, action), ids.input)
             except WorldserveError as error:
-                self._refused(error, input_id)
+                self._refused(error, ids)

@@ -12,10 +12,10 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from worldserve.addresses import join_address, listen
-from worldserve.engine.engine import Engine, Mail
-from worldserve.engine.roster import Quotas
+from worldserve.engine.engine import Engine, Outputs
+from worldserve.engine.slots import Quotas
 from worldserve.errors import FaultError, NotServingError, WorldserveError, explain
-from worldserve.models.interface import WorldModel
+from worldserve.model.interface import SlotModel
 from worldserve.service.access import Access, Tls
 from worldserve.service.metrics import Metrics
 from worldserve.service.servicer import Servicer
@@ -52,7 +52,7 @@ class ServerSettings:
 class Server:
     """Build it inside the event loop that will run it."""
 
-    def __init__(self, load_model: Callable[[], WorldModel], settings: ServerSettings) -> None:
+    def __init__(self, load_model: Callable[[], SlotModel], settings: ServerSettings) -> None:
         self._load_model, self._settings = load_model, settings
         self._loop = asyncio.get_running_loop()
         self._metrics = Metrics()
@@ -149,11 +149,11 @@ class Server:
             log.info("step times allow %d players", engine.scheduler.costs.realtime_capacity)
             self._changed.set()
 
-    def _deliver(self, mail: Mail) -> None:
+    def _deliver(self, outputs: Outputs) -> None:
         """One wake-up of the event loop for a whole batch."""
-        self._loop.call_soon_threadsafe(_hand_out, mail)
+        self._loop.call_soon_threadsafe(_hand_out, outputs)
 
 
-def _hand_out(mail: Mail) -> None:
-    for session, event in mail:
+def _hand_out(outputs: Outputs) -> None:
+    for session, event in outputs:
         session.notify(event)

@@ -104,7 +104,7 @@ class Servicer:
         try:
             yield self._access.identify(metadata.get("authorization", ""))
         except WorldserveError as error:
-            self._metrics.refusals[messages.OUTCOMES[type(error)].reason].inc()
+            self._metrics.refusals[messages.outcome(error).reason].inc()
             await _abort(context, error)
 
 

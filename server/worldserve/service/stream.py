@@ -9,17 +9,19 @@ from functools import partial
 from typing import Protocol
 
 from worldserve.engine.engine import Engine
-from worldserve.engine.events import Rejected
-from worldserve.engine.sessions import Task
-from worldserve.errors import BadInputError, FaultError, IdleError, WorldserveError
-from worldserve.models.interface import Action
+from worldserve.engine.events import Rejected, RequestIds
+from worldserve.engine.sessions import OpKind
+from worldserve.errors import BadInputError, IdleError, RateError, WorldserveError
+from worldserve.model.interface import Action
 from worldserve.service import limits, messages
+from worldserve.service.backups import Backups
 from worldserve.service.metrics import Metrics
 from worldserve.service.outbox import Outbox
 from worldserve.service.preparing import Prompter, prepare, prepare_start
+from worldserve.service.responses import Responder
 from worldserve_client.v1 import world_pb2 as pb
 
-_CHORES = {"fork": Task.FORK, "save": Task.SAVE, "close": Task.CLOSE, "hand_over": Task.DRAIN}
+_OPS = {"fork": OpKind.FORK, "save": OpKind.SAVE, "close": OpKind.CLOSE, "hand_over": OpKind.DRAIN}
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,10 @@ class Stream:
         self._transport, self._engine, self._metrics = transport, engine, metrics
         self._id, self._idle_seconds = secrets.token_hex(6), settings.idle_seconds
         self._realtime, self._resumable = opening.mode == pb.MODE_REALTIME, opening.resumable
-        self._outbox = Outbox(self._id, opening, engine.description, metrics, settings.backup_mbps)
+        description, backups = engine.description, None
+        if opening.backups and settings.backup_mbps != 0 and engine.model.can_save:
+            backups = Backups(description, self._realtime, settings.backup_mbps, self._respace)
+        self._outbox = Outbox(Responder(self._id, opening, description, metrics, backups))
         self._closing = False
         self._heard_at = time.monotonic()
         self._rate = limits.RateLimit(self._heard_at)
@@ -76,6 +81,8 @@ class Stream:
             engine.model, partial(engine.switch_prompt, session), self._reject
         )
         engine.pace(session, credits=opening.credit)
+        if backups:
+            self._respace(backups.every)
 
     async def run(self) -> None:
         """Until the session ends. Raises the error that ended it, if one did."""
@@ -85,7 +92,7 @@ class Stream:
         try:
             async with asyncio.TaskGroup() as group:
                 helpers = group.create_task(self._read()), group.create_task(self._reap())
-                await self._outbox.run(self._session, self._transport.write)
+                await self._outbox.run(self._transport.write)
                 for helper in helpers:
                     helper.cancel()
             reason = "closed"
@@ -94,7 +101,7 @@ class Stream:
         except* WorldserveError as errors:
             failure = errors.exceptions[0]
             assert isinstance(failure, WorldserveError)
-            reason = messages.OUTCOMES[type(failure)].reason
+            reason = messages.outcome(failure).reason
         finally:
             self._prompter.cancel()
             if self._closing and reason == "dropped":  # it did not wait for the answer
@@ -124,56 +131,60 @@ class Stream:
             kind = request.WhichOneof("kind")
             try:
                 await self._handle(kind, request)
-            except (BadInputError, FaultError) as error:
+            except RateError:
+                raise
+            except WorldserveError as error:
                 self._rate.count(self._heard_at)
-                self._reject(error, request.input.id)
+                self._reject(error, RequestIds(request.id, request.input.id))
             if kind == "close":
                 self._closing = True
                 return
             del data, request  # a start can be large, and the wait below long
-            while len(self._session.queue) + self._outbox.unsent >= most_unanswered:
+            while self._engine.backlog(self._session) + self._outbox.unsent >= most_unanswered:
                 self._outbox.sent.clear()
                 await self._outbox.sent.wait()
         # gRPC ends the requests in just this way when a client vanishes.
         if self._resumable:
             raise PeerGoneError
-        self._engine.ask(self._session, Task.CLOSE)
+        self._engine.ask(self._session, OpKind.CLOSE)
 
     async def _handle(self, kind: str | None, request: pb.PlayRequest) -> None:
         engine, session = self._engine, self._session
         if kind == "input":
-            await self._input(
-                messages.read_action(request.input, engine.description), request.input.id
-            )
+            action = messages.read_action(request.input, engine.description)
+            await self._input(action, RequestIds(request.id, request.input.id))
         elif kind in ("credit", "pause"):
             self._rate.count(self._heard_at)
             paused = request.pause if kind == "pause" else None
             engine.pace(session, credits=request.credit, paused=paused)
         elif kind == "restart":
             messages.check_start(request.restart, engine.description)
-            await self._begin(request.restart)
-        elif kind in _CHORES:
-            engine.ask(session, _CHORES[kind])
+            await self._begin(request.restart, request.id)
+        elif kind in _OPS:
+            engine.ask(session, _OPS[kind], request_id=request.id)
         else:
             raise BadInputError("the session is already open" if kind else "the request is empty")
 
-    async def _begin(self, message: pb.Start) -> None:
+    async def _begin(self, message: pb.Start, request_id: int = 0) -> None:
         try:
             start = await prepare_start(self._engine.model, message)
         finally:
             self._rate.excuse(time.monotonic() - self._heard_at)
         self._prompter.cancel()  # what was meant for one world must not shape the next
-        self._engine.ask(self._session, Task.BEGIN, start)
+        self._engine.ask(self._session, OpKind.BEGIN, start, request_id)
 
-    async def _input(self, action: Action, input_id: int) -> None:
+    async def _input(self, action: Action, ids: RequestIds) -> None:
         if self._realtime:
             self._rate.count(self._heard_at)
             if action.prompt is not None:
-                self._prompter.offer(Action(prompt=action.prompt), input_id)
+                self._prompter.offer(Action(prompt=action.prompt), ids)
                 action = replace(action, prompt=None)
         elif action.prompt is not None:
             action = await prepare(self._engine.model, action)
-        self._engine.input(self._session, action, input_id)
+        self._engine.input(self._session, action, ids.input)
 
-    def _reject(self, error: WorldserveError, input_id: int) -> None:
-        self._outbox.put(Rejected(error, input_id))
+    def _reject(self, error: WorldserveError, ids: RequestIds) -> None:
+        self._outbox.put(Rejected(error, ids))
+
+    def _respace(self, frames: int) -> None:
+        self._engine.back_up_every(self._session, frames)

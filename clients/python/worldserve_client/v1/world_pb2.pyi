@@ -81,7 +81,7 @@ class Key(_message.Message):
     def __init__(self, name: _Optional[str] = ..., bindings: _Optional[_Iterable[str]] = ..., momentary: bool = ...) -> None: ...
 
 class PlayRequest(_message.Message):
-    __slots__ = ("open", "input", "credit", "pause", "restart", "fork", "save", "close", "hand_over")
+    __slots__ = ("open", "input", "credit", "pause", "restart", "fork", "save", "close", "hand_over", "id")
     OPEN_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +91,7 @@ class PlayRequest(_message.Message):
     SAVE_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
     HAND_OVER_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
     open: Open
     input: Input
     credit: int
@@ -100,7 +101,8 @@ class PlayRequest(_message.Message):
     save: Save
     close: Close
     hand_over: Save
-    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., hand_over: _Optional[_Union[Save, _Mapping]] = ...) -> None: ...
+    id: int
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., hand_over: _Optional[_Union[Save, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
 
 class Open(_message.Message):
     __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups")
@@ -197,7 +199,14 @@ class Opened(_message.Message):
     def __init__(self, session_id: _Optional[str] = ..., world: _Optional[_Union[World, _Mapping]] = ..., seed: _Optional[int] = ..., world_token: _Optional[str] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., backups: bool = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("index", "data", "ended", "input_id", "tick", "timings", "place", "remaining", "prompt_id")
+    __slots__ = ("index", "data", "ended", "input_id", "tick", "timings", "place", "remaining", "prompt_id", "reward", "info")
+    class InfoEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     INDEX_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
@@ -207,6 +216,8 @@ class Frame(_message.Message):
     PLACE_FIELD_NUMBER: _ClassVar[int]
     REMAINING_FIELD_NUMBER: _ClassVar[int]
     PROMPT_ID_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
     index: int
     data: bytes
     ended: bool
@@ -216,7 +227,9 @@ class Frame(_message.Message):
     place: int
     remaining: int
     prompt_id: int
-    def __init__(self, index: _Optional[int] = ..., data: _Optional[bytes] = ..., ended: bool = ..., input_id: _Optional[int] = ..., tick: _Optional[int] = ..., timings: _Optional[_Union[Timings, _Mapping]] = ..., place: _Optional[int] = ..., remaining: _Optional[int] = ..., prompt_id: _Optional[int] = ...) -> None: ...
+    reward: float
+    info: _containers.ScalarMap[str, float]
+    def __init__(self, index: _Optional[int] = ..., data: _Optional[bytes] = ..., ended: bool = ..., input_id: _Optional[int] = ..., tick: _Optional[int] = ..., timings: _Optional[_Union[Timings, _Mapping]] = ..., place: _Optional[int] = ..., remaining: _Optional[int] = ..., prompt_id: _Optional[int] = ..., reward: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Timings(_message.Message):
     __slots__ = ("input_wait", "queue", "model", "encode", "total")
@@ -265,18 +278,20 @@ class Stretch(_message.Message):
     def __init__(self, offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class Problem(_message.Message):
-    __slots__ = ("code", "message", "input_id", "retry_ms", "attempts")
+    __slots__ = ("code", "message", "input_id", "retry_ms", "attempts", "request_id")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     INPUT_ID_FIELD_NUMBER: _ClassVar[int]
     RETRY_MS_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     code: str
     message: str
     input_id: int
     retry_ms: int
     attempts: int
-    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., input_id: _Optional[int] = ..., retry_ms: _Optional[int] = ..., attempts: _Optional[int] = ...) -> None: ...
+    request_id: int
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., input_id: _Optional[int] = ..., retry_ms: _Optional[int] = ..., attempts: _Optional[int] = ..., request_id: _Optional[int] = ...) -> None: ...
 
 class GetMetricsRequest(_message.Message):
     __slots__ = ()

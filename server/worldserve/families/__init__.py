@@ -1,0 +1,1 @@
+"""The built-in families. Only the registry finds them, through their entry points."""

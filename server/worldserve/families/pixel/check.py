@@ -1,0 +1,69 @@
+"""Holds the fast path against the plain streamer, at every batch size."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from worldserve.families.pixel.checkpoint import Checkpoint
+from worldserve.families.pixel.frames import to_tokens
+from worldserve.families.pixel.noise import NoiseTable
+from worldserve.families.pixel.plain import PlainStreamer
+from worldserve.families.pixel.runner import BatchRow, ModelRunner
+from worldserve.runtime.device import Runtime
+
+
+def tolerance(runtime: Runtime) -> float:
+    """The root-mean-square error, of pixels in [-1, 1], that rounding may explain."""
+    if runtime.fp8_linears or runtime.fp8_shelf:
+        return 0.1
+    return 1e-3 if runtime.dtype == torch.float32 else 0.02
+
+
+def fast_path_error(
+    runner: ModelRunner, checkpoint: Checkpoint, noise_table: NoiseTable, max_batch: int
+) -> float:
+    """The worst frame's root-mean-square error. Compiles and captures all that serving will use.
+
+    One session joins in each round, and all live the same life, so every batch mixes ages and
+    each of its frames has been drawn before. They push real frames, so errors do not add up.
+    """
+    sizes, device = checkpoint.config.network, runner.frames.device
+    rounds = max(max_batch + 1, sizes.memory + 2)  # long enough for the ring to wrap
+    real = to_tokens(checkpoint.start_frames[0], sizes.patch).to(device)
+    draws = [noise_table.draw(0, age) for age in range(rounds)]
+    controls = [(age % sizes.actions, sizes.face(age)) for age in range(rounds)]
+
+    def draw(ages: list[int]) -> Tensor:
+        runner.set_rows(
+            [
+                BatchRow(slot, age, runner.folded.row(*controls[age]), *draws[age][:2])
+                for slot, age in enumerate(ages)
+            ]
+        )
+        runner.draw()
+        return runner.frames[: len(ages)].clone()
+
+    draw([0] * max_batch)  # kernels are tuned for the size that they meet first
+    eldest: list[Tensor] = []
+    errors: list[Tensor] = []
+    for age in range(rounds):
+        ages = [age - slot for slot in range(min(age + 1, max_batch))]
+        drawn = draw(ages)
+        eldest.append(drawn[0])
+        errors.append(drawn - torch.stack([eldest[age] for age in ages]))
+        runner.frames[: len(ages)] = real[[age % len(real) for age in ages]]
+        runner.push()
+
+    network = checkpoint.network if device.type == "cpu" else copy.deepcopy(checkpoint.network)
+    reference = PlainStreamer(network.to(device), checkpoint.config)
+
+    def noise_at(offset: int) -> Tensor:
+        return noise_table.noise[offset : offset + real[0].numel()].view_as(real[0]).to(device)
+
+    actions, faces = torch.tensor(controls, device=device).unbind(1)
+    for age in range(rounds - 1):
+        reference.push(real[age % len(real)], actions[age], noise_at(draws[age].push_noise))
+    expected = reference.draw(actions[-1], faces[-1], noise_at(draws[-1].draw_noise))
+    errors += [eldest[-1][None] - expected, draw([rounds - 1]) - expected]
+    return torch.cat(errors).square().mean(dim=(1, 2)).max().sqrt().item()

@@ -1,0 +1,1 @@
+"""Training a pixel world on a recording."""

@@ -1,0 +1,167 @@
+"""One training run in its folder: the loop, its time budget, checkpoints and resuming."""
+
+import io
+import math
+import os
+import pickle
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from worldserve.errors import WorldserveError, explain
+from worldserve.families.pixel.checkpoint import Checkpoint
+from worldserve.families.pixel.config import PixelConfig
+from worldserve.families.pixel.network import Network
+from worldserve.families.pixel.training.data import WindowSampler, split_games
+from worldserve.families.pixel.training.pictures import LossPoint, draw_loss_curves, draw_rollout
+from worldserve.families.pixel.training.recipes import Recipe
+from worldserve.families.pixel.training.trainer import Trainer
+from worldserve.files import write_atomically
+from worldserve.recording.episodes import read_recording, starts_from
+from worldserve.recording.games import game_for
+from worldserve.runtime.device import Runtime
+
+STATE_FILE, STATE_VERSION = "training-state.pt", 1
+STEPS_PER_REPORT = 10
+
+
+@dataclass(frozen=True)
+class Report:
+    progress: float  # 0 to 1
+    step: int
+    stage: int  # from 1
+    loss: float
+    held_out_loss: float | None  # at the latest checkpoint
+    steps_per_second: float
+
+
+def join_torchrun(device: str) -> str:
+    """Under torchrun, join the other processes. Returns the device for this one."""
+    if "LOCAL_RANK" not in os.environ:
+        return device
+    on_gpu = device != "cpu" and torch.cuda.is_available()
+    if on_gpu:
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if on_gpu else "gloo")
+    return device
+
+
+class Run:
+    def __init__(
+        self,
+        recording: Path,
+        folder: Path,
+        recipe: Recipe,
+        runtime: Runtime,
+        seed: int,
+        source: Checkpoint | None = None,
+    ) -> None:
+        if (folder / "config.json").exists() and not (folder / STATE_FILE).exists():
+            raise WorldserveError(f"{folder} holds a checkpoint that cannot be resumed")
+        if not source and "*" not in recipe.learns:
+            raise WorldserveError("this recipe trains a part of a network: name one with --from")
+        header, episodes = read_recording(recording)
+        game = game_for(header.world.environment or "", header.size)
+        sizes = recipe.network.model_dump() | {
+            "size": header.size,
+            "actions": len(header.world.keys) + 1,
+            "die_faces": game.die_faces if recipe.network.die_faces else 0,
+        }
+        fields = {"name": folder.resolve().name, "world": header.world, "passes": recipe.passes}
+        try:
+            self._config = PixelConfig.model_validate(fields | {"network": sizes})
+        except ValueError as error:
+            raise WorldserveError(
+                f"the recipe does not fit the recording: {explain(error)}"
+            ) from None
+        trained, self._held_out = split_games(episodes, recipe.held_out_games)
+        data = WindowSampler(trained, game, recipe.window, runtime.device)
+        self._held_out_data = WindowSampler(self._held_out, game, recipe.window, runtime.device)
+        self._trainer = Trainer(
+            recipe, self._config, data, runtime, seed, source.network if source else None
+        )
+        self._folder, self._recipe, self._runtime = folder, recipe, runtime
+        self._identity = {
+            "format_version": STATE_VERSION,
+            "recipe": recipe.model_dump_json(exclude={"steps"}),
+            "seed": seed,
+            "first checkpoint": source and source.fingerprint,
+            "recording": [len(episode) for episode in episodes],
+        }
+        self._history: list[LossPoint] = []
+        self.leads = not distributed.is_initialized() or distributed.get_rank() == 0
+        if (folder / STATE_FILE).exists():
+            self._resume(folder / STATE_FILE)
+
+    def train(self, minutes: float | None, save_seconds: float) -> Iterator[Report]:
+        """Train to the recipe's last step, or fit the whole schedule into `minutes`."""
+        trainer, position = self._trainer, self._trainer.position
+
+        def progress() -> float:
+            if minutes is None:
+                return position.step / self._recipe.steps
+            return position.seconds / (60 * minutes)
+
+        saved_at, held_out_loss = position.seconds, None
+        while progress() < 1:
+            began, losses = time.monotonic(), list[torch.Tensor]()
+            while len(losses) < STEPS_PER_REPORT and progress() < 1:
+                losses.append(trainer.step(progress()))
+            loss = torch.stack(losses).mean().item()
+            if not math.isfinite(loss):
+                raise WorldserveError(f"the loss is {loss} at step {position.step}: lower the rate")
+            seconds = self._agreed(time.monotonic() - began)
+            position.seconds += seconds
+            saving = progress() >= 1 or position.seconds - saved_at >= save_seconds
+            if saving and self.leads:
+                held_out_loss = trainer.held_out_loss(self._held_out_data)
+            self._history.append(LossPoint(position.step, loss, held_out_loss if saving else None))
+            if saving and self.leads:
+                saved_at = position.seconds
+                self._save()
+            rate = len(losses) / seconds
+            yield Report(
+                min(progress(), 1), position.step, position.stage + 1, loss, held_out_loss, rate
+            )
+
+    def _agreed(self, seconds: float) -> float:
+        """The leader's clock, so that all processes change stage and stop at the same step."""
+        if not distributed.is_initialized():
+            return seconds
+        shared = torch.tensor(seconds, device=self._runtime.device)
+        distributed.broadcast(shared, src=0)
+        return shared.item()
+
+    def _save(self) -> None:
+        state = io.BytesIO()
+        history = [tuple(point) for point in self._history]
+        torch.save(self._identity | self._trainer.state_dict() | {"history": history}, state)
+        write_atomically(self._folder / STATE_FILE, state.getvalue())
+        checkpoint = self._checkpoint()
+        checkpoint.write(self._folder, torch.float16)
+        longest = max(self._held_out, key=lambda episode: len(episode))
+        draw_rollout(checkpoint, longest, self._runtime.device, self._folder / "rollout.png")
+        draw_loss_curves(self._history, self._folder / "loss.png")
+
+    def _checkpoint(self) -> Checkpoint:
+        network = Network(self._config.network).requires_grad_(False)
+        network.load_state_dict(self._trainer.average.state_dict())
+        return Checkpoint(
+            self._config, network, *starts_from(self._held_out, self._config.network.memory)
+        )
+
+    def _resume(self, path: Path) -> None:
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+            raise WorldserveError(f"cannot resume from {path}: {explain(error)}") from None
+        for name, value in self._identity.items():
+            if state.get(name) != value:
+                raise WorldserveError(f"{path} has another {name}: train into a new folder")
+        self._trainer.load_state_dict(state)
+        self._history = [LossPoint(*point) for point in state["history"]]

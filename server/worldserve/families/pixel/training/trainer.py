@@ -1,0 +1,184 @@
+"""The weights, their average and their optimizers, advanced one step at a time."""
+
+import copy
+from dataclasses import asdict, dataclass
+from fnmatch import fnmatch
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from worldserve.errors import WorldserveError
+from worldserve.families.pixel.config import PixelConfig
+from worldserve.families.pixel.frames import to_tokens
+from worldserve.families.pixel.network import Network
+from worldserve.families.pixel.training.data import WindowSampler
+from worldserve.families.pixel.training.objective import Objective
+from worldserve.families.pixel.training.recipes import Recipe, Stage
+from worldserve.runtime.device import Runtime
+
+OPEN_GATE = 2.5  # before the sigmoid
+
+
+@dataclass
+class Position:
+    step: int = 0
+    stage: int = 0
+    stage_began: int = 0  # the step
+    seconds: float = 0.0
+
+
+def fresh_network(recipe: Recipe, config: PixelConfig) -> Network:
+    """Modulation and output start at zero, so that the first prediction is nothing at all."""
+    network = Network(config.network)
+    with torch.no_grad():
+        network.pos_s.normal_(std=recipe.position_std)
+        blocks = network.blocks.all()
+        for layer in (network.ada_out, network.out, *(block.ada for block in blocks)):
+            for parameter in layer.parameters():
+                parameter.zero_()
+        for block in blocks:
+            block.ada.get_parameter("bias").view(6, -1)[2::3] = recipe.first_gate
+        if config.network.gated:
+            network.gate.get_parameter("weight").zero_()
+            network.gate.get_parameter("bias").fill_(OPEN_GATE)
+    return network
+
+
+def _take_over(network: Network, source: Network) -> None:
+    """Parts that the source lacks, such as a gate, stay fresh."""
+    ours = network.state_dict()
+    for name, tensor in source.state_dict().items():
+        if name not in ours or ours[name].shape != tensor.shape:
+            raise WorldserveError(f"the recipe's network has no place for the checkpoint's {name}")
+    network.load_state_dict(source.state_dict(), strict=False)
+
+
+def _optimizers(network: Network, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    learning = {name: each for name, each in network.named_parameters() if each.requires_grad}
+    if not learning:
+        raise WorldserveError(f"the recipe's `learns` names no parameter: {recipe.learns}")
+    matrices = {
+        name: parameter
+        for name, parameter in learning.items()
+        if recipe.optimizer == "muon" and parameter.ndim == 2
+        if name.startswith("blocks.") and ".ada." not in name
+    }
+    others = [parameter for name, parameter in learning.items() if name not in matrices]
+    adamw = partial(torch.optim.AdamW, betas=(0.9, 0.95), eps=1e-10, fused=True)
+    muon = partial(torch.optim.Muon, adjust_lr_fn="match_rms_adamw")
+    groups = (adamw, others), (muon, list(matrices.values()))
+    return [kind(parameters, weight_decay=0.01) for kind, parameters in groups if parameters]
+
+
+def _compile_parts(network: Network) -> None:
+    """All blocks share one compiled program, so compiling takes no longer for a deep network."""
+    for block in network.blocks.all():
+        block.compile(dynamic=False)
+    for name in ("enter", "leave"):
+        setattr(network, name, torch.compile(getattr(network, name), dynamic=False))
+
+
+class Trainer:
+    def __init__(
+        self,
+        recipe: Recipe,
+        config: PixelConfig,
+        data: WindowSampler,
+        runtime: Runtime,
+        seed: int,
+        source: Network | None = None,
+    ) -> None:
+        self._recipe, self._data, self._runtime, self._seed = recipe, data, runtime, seed
+        self.position = Position()
+        torch.manual_seed(seed)
+        self.network = fresh_network(recipe, config).to(runtime.device)
+        survey = to_tokens(data.survey(), config.network.patch)
+        if config.network.centred:
+            self.network.mean.copy_(survey.mean(dim=0))
+        if config.network.gated:
+            self.network.background.copy_(survey.median(dim=0).values)
+        if source:
+            _take_over(self.network, source)
+        for name, parameter in self.network.named_parameters():
+            parameter.requires_grad_(any(fnmatch(name, glob) for glob in recipe.learns))
+        self.average = copy.deepcopy(self.network).requires_grad_(False)
+        if runtime.compile:
+            _compile_parts(self.network)
+            _compile_parts(self.average)
+        self._objective = Objective(recipe, config, runtime)
+        self._optimizers = _optimizers(self.network, recipe)
+        self._synchronised: nn.Module = self.network
+        self._rank = 0
+        if distributed.is_initialized():
+            self._synchronised = DistributedDataParallel(self.network)
+            self._rank = distributed.get_rank()
+
+    def step(self, progress: float) -> Tensor:
+        """One update, `progress` of the way through the run. Returns its loss."""
+        stage, position = self._enter_stage(progress), self.position
+        rate = stage.rate * min(1, (position.step - position.stage_began + 1) / stage.warm_up)
+        if self._recipe.rate_decays:
+            rate *= 1 - progress
+        loss = self._loss(self._synchronised, self._data, stage, position.step, self._rank)
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        for optimizer in self._optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
+            optimizer.zero_grad()
+        position.step += 1
+        decay = min(self._recipe.average_decay, (1 + position.step) / (10 + position.step))
+        with torch.no_grad():
+            averaged, current = list(self.average.parameters()), list(self.network.parameters())
+            torch._foreach_lerp_(averaged, current, 1 - decay)  # type: ignore[arg-type]
+        return loss.detach()
+
+    @torch.no_grad()
+    def held_out_loss(self, data: WindowSampler) -> float:
+        """The average's first-stage loss, always on the same windows and noise."""
+        stage = self._recipe.stages[0]
+        losses = [self._loss(self.average, data, stage, batch, 0) for batch in range(4)]
+        return torch.stack(losses).mean().item()
+
+    def _loss(
+        self, network: nn.Module, data: WindowSampler, stage: Stage, step: int, rank: int
+    ) -> Tensor:
+        # Seeded by the step, so that a resumed run draws what the interrupted one would have.
+        seed = np.random.SeedSequence([self._seed, step, rank]).generate_state(1)
+        runtime = self._runtime
+        rng = torch.Generator(runtime.device).manual_seed(int(seed[0]))
+        windows = data.sample(self._recipe.batch, stage.rare_share, rng)
+        with torch.autocast(runtime.device.type, torch.bfloat16, runtime.dtype == torch.bfloat16):
+            return self._objective.loss(network, self.average, windows, stage, rng)
+
+    def _enter_stage(self, progress: float) -> Stage:
+        stages, position = self._recipe.stages, self.position
+        ends = list(accumulate(stage.share for stage in stages))
+        number = sum(progress * ends[-1] >= end for end in ends[:-1])
+        if number > position.stage:
+            position.stage, position.stage_began = number, position.step
+            if stages[number].from_average:
+                self.network.load_state_dict(self.average.state_dict())
+                for optimizer in self._optimizers:
+                    optimizer.state.clear()
+        return stages[position.stage]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "position": asdict(self.position),
+            "network": self.network.state_dict(),
+            "average": self.average.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.position = Position(**state["position"])
+        self.network.load_state_dict(state["network"])
+        self.average.load_state_dict(state["average"])
+        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)

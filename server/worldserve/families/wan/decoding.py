@@ -1,0 +1,49 @@
+"""Latents to bytes on the host. On a GPU it runs beside whatever is drawn next."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import torch
+from torch import Tensor
+
+from worldserve.families.wan.config import CHUNK
+from worldserve.model.interface import Image
+from worldserve.runtime.streams import SideStream
+
+# The last inputs of the layers that look back; empty at the start. Forks share it, so it is
+# never changed in place.
+State: TypeAlias = tuple[Any, ...]
+
+
+class Decoder(Protocol):
+    reach: int
+
+    def __call__(self, latents: Tensor, state: State) -> tuple[Tensor, State]: ...
+
+
+class Decoded(NamedTuple):
+    images: Image  # [n, H, W, 3]
+    wait: Callable[[], None] | None  # until they are filled
+    state: State
+
+
+class Decoding:
+    def __init__(self, decoder: Decoder, steady: Decoder, stream: SideStream) -> None:
+        """`steady` is the same decoder, compiled for a whole chunk in the middle of a stream."""
+        self._decoder, self._steady, self._stream = decoder, steady, stream
+
+    def next(self, latents: Tensor, state: State) -> Decoded:
+        with self._stream.after(latents):
+            decoder = self._steady if state and len(latents) == CHUNK else self._decoder
+            pixels, state = decoder(latents, state)
+            images = (pixels.float() * 255 + 0.5).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+            on_host = images.to("cpu", non_blocking=True)
+            return Decoded(on_host.numpy(), self._stream.mark(), state)
+
+    def catch_up(self, past: Tensor) -> Decoded:
+        """Begin a stream with the last of these consecutive frames."""
+        state: State = ()
+        for latents in past[-self._decoder.reach :].split(CHUNK):
+            decoded = self.next(latents, state)
+            state = decoded.state
+        return decoded

@@ -1,0 +1,58 @@
+"""A saved world: a safetensors blob of a JSON header and a family's own arrays."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from worldserve.errors import BadInputError, explain
+from worldserve.model.settings import Settings
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+# For safetensors' header and for ours, which may hold prompts: parsing a huge one takes long.
+MAX_LAYOUT_BYTES, MAX_HEADER_BYTES = 4096, 65_536
+MAX_INDEX = 2**53
+MAX_SAVE_BYTES = 8 << 20
+
+
+class Identity(Settings, extra="ignore"):
+    model: str
+    fingerprint: str
+
+
+class Header(Identity, extra="forbid"):
+    seed: int = Field(ge=0, lt=2**64)
+    index: int = Field(ge=0)
+
+
+Kind = TypeVar("Kind", bound=Header)
+
+
+def write(header: Header, arrays: Arrays) -> bytes:
+    text = np.frombuffer(header.model_dump_json().encode(), dtype=np.uint8)
+    return save({"header": text} | {name: np.ascontiguousarray(a) for name, a in arrays.items()})
+
+
+def read(blob: bytes, kind: type[Kind], model: str, fingerprint: str) -> tuple[Kind, Arrays]:
+    try:
+        if int.from_bytes(blob[:8], "little") > MAX_LAYOUT_BYTES:
+            raise TypeError("it does not begin with a header")
+        arrays = load(blob)
+        text = arrays.pop("header").tobytes()[:MAX_HEADER_BYTES]
+        if (made_by := Identity.model_validate_json(text)).fingerprint != fingerprint:
+            raise BadInputError(
+                f"the save is from another model: {made_by.model!r} with weights "
+                f"{made_by.fingerprint[:8]!r}, where this is {model!r} with {fingerprint[:8]!r}"
+            )
+        if (header := kind.model_validate_json(text)).index >= MAX_INDEX:
+            # Not a rule of the header, or a world that stepped past it could not be written.
+            raise BadInputError("the save's index is too large")
+        return header, arrays
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise BadInputError(f"the save is truncated, or is not a save: {error}") from None
+    except ValueError as error:
+        raise BadInputError(f"the save's header is not valid: {explain(error)}") from None

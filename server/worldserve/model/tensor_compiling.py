@@ -1,0 +1,99 @@
+"""torch.compile and CUDA graphs for a TensorModel, where its code allows and the results agree."""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from worldserve.errors import explain
+from worldserve.model.tensor_model import Step
+from worldserve.model.tensor_runner import BatchRows, Draw, TensorRunner
+from worldserve.runtime.graphs import Graphs
+
+# Root mean square, of frames in [-1, 1], and of other values against their own size. It is loose
+# because a step that rounds or samples makes much of a last bit; wrong code is off by about 1.
+TOLERANCE = 0.1
+Trial: TypeAlias = Callable[[int], BatchRows]  # a new batch of this size, with random inputs
+
+log = logging.getLogger(__name__)
+
+
+def accelerate(runner: TensorRunner, trial: Trial, max_batch: int) -> tuple[Draw, float] | None:
+    """The fastest draw that works at every batch size, and its error against the eager one."""
+    sizes = range(max_batch, 0, -1)
+    try:
+        fast = _compile(runner, trial, sizes)
+        error = _compare(fast, runner.draw, trial, sizes)
+    except Exception as failure:  # Dynamo, Inductor and the C++ compiler each raise their own
+        log.warning("step runs uncompiled: %s", explain(failure)[:300])
+        return None
+    if runner.runtime.on_gpu:
+        try:
+            graphed = _capture(fast, runner.runtime.device, trial(max_batch))
+            return graphed, _compare(graphed, runner.draw, trial, sizes)
+        except Exception as failure:
+            log.warning("step runs without CUDA graphs: %s", explain(failure)[:300])
+    return fast, error
+
+
+def _compile(runner: TensorRunner, trial: Trial, sizes: range) -> Draw:
+    """One program for a lone world, and one for all other sizes."""
+    options = dict(runner.model.compile_options)  # bounds checks stay: the code is not ours
+    program = torch.compile(runner.draw, dynamic=False, fullgraph=True, options=options)
+    for size in sizes:
+        rows = trial(size)
+        for tensor in rows if size > 1 else ():
+            torch._dynamo.mark_dynamic(tensor, 0)
+        program(rows)
+        with torch.compiler.set_stance("fail_on_recompile"):  # as a counter on `self` would need
+            program(trial(size))
+
+    def draw(rows: BatchRows) -> tuple[Step, Tensor]:
+        with torch.compiler.set_stance("eager_on_recompile"):  # players cannot wait for a compiler
+            return program(rows)
+
+    return draw
+
+
+def _capture(draw: Draw, device: torch.device, fixed: BatchRows) -> Draw:
+    """A graph for each batch size, made when that is first met. They read their rows in `fixed`."""
+    torch.cuda.set_sync_debug_mode("error")  # a wait for the device would spoil a capture halfway
+    try:
+        draw(fixed)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    graphs = Graphs(device)
+
+    def replay(rows: BatchRows) -> tuple[Step, Tensor]:
+        size = len(rows.slots)
+        inputs = BatchRows(*(tensor[:size] for tensor in fixed))
+        torch._foreach_copy_(list(inputs), list(rows))
+        return graphs.run(size, lambda: draw(inputs))
+
+    return replay
+
+
+def _compare(fast: Draw, eager: Draw, trial: Trial, sizes: range) -> float:
+    worst = 0.0
+    for size in sizes:
+        fast(trial(size))  # a graph must be right on other inputs than it was captured with
+        rows = trial(size)
+        pairs = zip(_values(fast(rows)[0]), _values(eager(rows)[0]), strict=True)
+        for (name, found), (_, expected) in pairs:
+            scale = 127.5 if name == "frames" else max(1.0, _size(expected))
+            if not (error := _size(found - expected) / scale) <= TOLERANCE:
+                raise ValueError(f"its {name} would be off the eager step's by {error:.2g}")
+            worst = max(worst, error * (name == "frames"))
+    return worst
+
+
+def _values(step: Step) -> Iterator[tuple[str, Tensor]]:
+    states = {f"state[{name!r}]": value for name, value in step.state.items()}
+    for name, value in ({"frames": step.frames} | states).items():
+        yield name, value.double().nan_to_num(0, 0, 0)
+
+
+def _size(values: Tensor) -> float:
+    return float(values.square().mean().sqrt()) if values.numel() else 0.0

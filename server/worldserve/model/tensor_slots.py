@@ -1,0 +1,292 @@
+"""A TensorModel behind the slot interface: its sessions, batches, failures and saves."""
+
+import hashlib
+import logging
+import math
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from worldserve.errors import BadInputError
+from worldserve.model import saves
+from worldserve.model.interface import (
+    Action,
+    Diverged,
+    Failed,
+    Image,
+    Picture,
+    SlotModel,
+    Start,
+    StepResult,
+    random_action,
+)
+from worldserve.model.tensor_compiling import accelerate
+from worldserve.model.tensor_model import State, Step, TensorModel
+from worldserve.model.tensor_runner import BatchRows, Draw, TensorRunner
+from worldserve.model.tensor_shapes import check_description
+from worldserve.runtime.device import Runtime
+from worldserve.runtime.noise import frame_streams, scramble
+from worldserve.runtime.streams import mark, once_done
+
+LONGEST_BATCH_SECONDS = 0.25  # a larger batch would only make the warm-up, and players, wait
+
+log = logging.getLogger(__name__)
+
+
+class _Header(saves.Header):
+    format_version: Literal[1] = 1
+    ended: bool
+
+
+@dataclass(slots=True)
+class _Session:
+    seed: int
+    noise_key: int
+    image: Image
+    index: int = 0
+    ended: bool = False
+
+
+class TensorSlots(SlotModel):
+    def __init__(self, model: TensorModel, runtime: Runtime, slots: int | None = None) -> None:
+        check_description(model)
+        weights = model.fingerprint()
+        self.runner = runner = TensorRunner(model, runtime, slots)
+        self.description, self.slots = runner.description, runner.slots
+        self.max_batch, self.session_bytes = min(model.max_batch, self.slots), runner.state_bytes
+        self._runtime = runner.runtime
+        self._draw: Draw = runner.draw
+        self.runs_on = str(replace(self._runtime, compile=runtime.compile and model.compile_step))
+        self._fingerprint = hashlib.sha256(f"{weights};{runner.layout}".encode()).hexdigest()[:32]
+        self._sessions: dict[int, _Session] = {}
+        self._drawn: tuple[Tensor, State] | None = None  # slots and states, until `commit`
+        names = self.description.key_names
+        self._key_bytes = lru_cache(1024)(lambda down: bytes(name in down for name in names))
+        if not self.can_save:
+            log.warning("%s: it gets no backups either", self._too_large)
+
+    @torch.no_grad()
+    def warm_up(self) -> float:
+        for slot in range(self.max_batch):
+            if slot < 2:
+                self.open(slot, Start(seed=slot))
+            else:  # a reset may be slow
+                self.fork(slot % 2, slot)
+        trial = partial(self._trial_rows, random.Random(0))
+        self.max_batch = self._affordable_batch(trial)
+        compiles = self._runtime.compile and self.runner.model.compile_step
+        fast = accelerate(self.runner, trial, self.max_batch) if compiles else None
+        self.runs_on = str(replace(self._runtime, compile=bool(fast)))
+        self._draw, error = fast or (self.runner.draw, 0.0)
+        self._sessions.clear()
+        return error
+
+    def open(self, slot: int, start: Start) -> tuple[int, Picture]:
+        if start.save is None:
+            image = self.runner.reset(slot, start.seed, start.images)
+            session = _Session(start.seed, scramble(start.seed), image)
+        else:
+            session = self._restore(slot, start.save)
+        self._sessions[slot] = session
+        return session.seed, Picture(session.image, session.index, session.ended)
+
+    def step(
+        self, slots: Sequence[int], actions: Sequence[Action]
+    ) -> list[StepResult] | Callable[[], list[StepResult]]:
+        try:
+            return self._step(self._draw, slots, actions)
+        except Exception as error:
+            if len(slots) == 1 and self._draw == self.runner.draw:
+                return [Failed(self.contain(error))]
+            self.wait()
+            results = [self._step_alone(*pair) for pair in zip(slots, actions, strict=True)]
+            if not any(isinstance(result, Failed) for result in results):
+                log.warning("a batch failed, but each of its worlds worked alone", exc_info=error)
+            return results
+
+    def commit(self) -> None:
+        if self._drawn:
+            drawn, self._drawn = self._drawn, None
+            self.runner.store(*drawn)
+
+    def wait(self) -> None:
+        self._runtime.wait()
+
+    def fork(self, source: int, target: int) -> None:
+        self.runner.copy(source, target)
+        self._sessions[target] = replace(self._sessions[source])
+
+    def save(self, slot: int) -> bytes:
+        if not self.can_save:
+            raise BadInputError(self._too_large)
+        session = self._sessions[slot]
+        header = _Header(
+            model=self.description.name,
+            fingerprint=self._fingerprint,
+            seed=session.seed,
+            index=session.index,
+            ended=session.ended,
+        )
+        return saves.write(header, {"state": self.runner.read(slot), "image": session.image})
+
+    def close(self, slot: int) -> None:
+        self._sessions.pop(slot, None)
+
+    def memory_bytes(self) -> int:
+        return self._runtime.held_bytes(self.slots * self.session_bytes)
+
+    def baselines(self) -> Mapping[str, Callable[[], object]]:
+        """Needs a world in slot 0."""
+        rows, call = self._rows([0], [Action()]), torch.no_grad()(self.runner.call_model)
+        return self.runner.model.baselines() or {"plain": lambda: call(rows).frames.cpu()}
+
+    @cached_property
+    def step_flops(self) -> float:  # type: ignore[override]
+        """Needs a world in slot 0."""
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            self.runner.draw(self._rows([0], [Action()]))
+        return float(counter.get_total_flops())
+
+    @property
+    def can_save(self) -> bool:
+        return self._save_bytes <= saves.MAX_SAVE_BYTES
+
+    @property
+    def _save_bytes(self) -> int:
+        image = self.description.width * self.description.height * 3
+        return self.session_bytes + image + saves.MAX_LAYOUT_BYTES
+
+    @property
+    def _too_large(self) -> str:
+        return (
+            f"this world cannot be saved, as its state and frame take {self._save_bytes:,} bytes "
+            f"and a save may take {saves.MAX_SAVE_BYTES:,}"
+        )
+
+    def _restore(self, slot: int, blob: bytes) -> _Session:
+        description = self.description
+        header, arrays = saves.read(blob, _Header, description.name, self._fingerprint)
+        if {name: (array.dtype.name, array.shape) for name, array in arrays.items()} != {
+            "state": ("uint8", (self.session_bytes,)),
+            "image": ("uint8", (description.height, description.width, 3)),
+        }:
+            raise BadInputError("the save's state or frame does not fit this model")
+        self.runner.write(slot, arrays["state"])
+        seed = header.seed
+        return _Session(seed, scramble(seed), arrays["image"], header.index, header.ended)
+
+    def _step_alone(self, slot: int, action: Action) -> StepResult:
+        """Uncompiled, so that a traceback shows the author's own lines."""
+        try:
+            drawn = self._step(self.runner.draw, [slot], [action])
+            self.commit()
+            return (drawn() if callable(drawn) else drawn)[0]
+        except Exception as error:
+            return Failed(self.contain(error))
+
+    @torch.no_grad()
+    def _step(
+        self, draw: Draw, slots: Sequence[int], actions: Sequence[Action]
+    ) -> list[StepResult] | Callable[[], list[StepResult]]:
+        rows = self._rows(slots, actions)
+        step, total = draw(rows)
+        self._drawn = rows.slots, step.state
+        if not self._runtime.on_gpu:  # cloned, in case the model draws into one buffer each time
+            return self._record(slots, step, step.frames.clone(), total)
+        fetch = partial(Tensor.to, device="cpu", non_blocking=True)
+        reward, ended = (
+            value if value is None else fetch(value) for value in (step.reward, step.ended)
+        )
+        info = {name: fetch(value) for name, value in (step.info or {}).items()}
+        on_host, total = Step(step.state, fetch(step.frames), reward, ended, info), fetch(total)
+        return once_done(
+            mark(self._runtime.device),
+            # Cloned, or each session would keep a whole batch of pinned memory.
+            lambda: self._record(slots, on_host, on_host.frames.clone(), total),
+        )
+
+    def _rows(self, slots: Sequence[int], actions: Sequence[Action]) -> BatchRows:
+        sessions = [self._sessions[slot] for slot in slots]
+        frames = np.array([session.index for session in sessions], np.int64)
+        keys = bytearray().join([self._key_bytes(action.keys) for action in actions])
+        mouse = np.zeros((len(slots), 2), np.float32)
+        if self.description.takes_mouse:
+            mouse[:] = [action.mouse for action in actions]
+        columns = (
+            np.array(slots, np.int64),
+            frames,
+            frame_streams([session.noise_key for session in sessions], frames),
+            np.frombuffer(keys, np.bool_).reshape(len(slots), len(self.description.keys)),
+            mouse,
+        )
+        rows = map(torch.from_numpy, columns)
+        if self._runtime.on_gpu:
+            return BatchRows(*(row.to(self._runtime.device, non_blocking=True) for row in rows))
+        return BatchRows(*rows)
+
+    def _record(
+        self, slots: Sequence[int], step: Step, frames: Tensor, total: Tensor
+    ) -> list[StepResult]:
+        count = self.description.frames_per_step
+        images = frames.numpy() if frames.ndim == 4 else frames.flatten(0, 1).numpy()
+        rewards = _by_frame(step.reward, len(images), count, 0.0)
+        endings = _by_frame(step.ended, len(images), count, False)
+        named = [(name, _by_frame(v, len(images), count)) for name, v in (step.info or {}).items()]
+        all_finite = math.isfinite(total)
+        results: list[StepResult] = []
+        for row, slot in enumerate(slots):
+            session, pictures = self._sessions[slot], []
+            for at in range(row * count, (row + 1) * count):
+                session.image = image = images[at]
+                session.index += 1
+                if endings[at]:
+                    session.ended = True
+                info = {name: values[at] for name, values in named} if named else None
+                pictures.append(
+                    Picture(image, session.index, session.ended, None, rewards[at], info)
+                )
+            results.append(
+                pictures if all_finite or self.runner.is_finite(step, row) else Diverged()
+            )
+        return results
+
+    def _trial_rows(self, rng: random.Random, size: int) -> BatchRows:
+        actions = [random_action(self.description, rng) for _ in range(size)]
+        return self._rows(rng.sample(range(self.max_batch), size), actions)
+
+    def _affordable_batch(self, trial: Callable[[int], BatchRows]) -> int:
+        def seconds(size: int) -> float:
+            began = time.perf_counter()
+            self.runner.draw(trial(size))
+            self.wait()
+            return time.perf_counter() - began
+
+        size = 1  # a size's first step also loads kernels, so it gets a second try
+        while size < self.max_batch and any(
+            seconds(size) <= LONGEST_BATCH_SECONDS / 2 for _ in range(2)
+        ):
+            size = min(2 * size, self.max_batch)
+        return size
+
+
+def _by_frame(values: Tensor | None, frames: int, count: int, before_last: Any = None) -> list[Any]:
+    """[B] or [B, F] as a flat list. A step's one number is repeated, or follows `before_last`."""
+    if values is None:
+        return [None] * frames
+    if values.ndim == 2:
+        return values.flatten().tolist()
+    if count == 1:
+        return values.tolist()
+    return [
+        each
+        for value in values.tolist()
+        for each in (*[value if before_last is None else before_last] * (count - 1), value)
+    ]

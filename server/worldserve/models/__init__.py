@@ -1,1 +1,0 @@
-"""The interface that the engine sees, and the model families behind it."""

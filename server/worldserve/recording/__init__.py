@@ -1,0 +1,1 @@
+"""Games, played into recordings and compared with models. Nothing that serves imports it."""

@@ -1,0 +1,94 @@
+"""Flappy Bird, as `flappy-bird-gymnasium` plays it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import flappy_bird_gymnasium  # noqa: F401  (importing it registers the environment)
+import numpy as np
+from numpy.typing import NDArray
+
+from worldserve.errors import WorldserveError
+from worldserve.model.game_rules import GameRules
+from worldserve.model.interface import Image
+from worldserve.recording.dreams import Dreamer, Findings, Player
+from worldserve.recording.episodes import Episode
+from worldserve.recording.flappy import checks, sight
+from worldserve.recording.flappy.autopilot import Autopilot
+from worldserve.recording.game import Env, Game
+from worldserve.worlds.flappy import FLAPPY, ORANGE
+
+GAP_HEIGHTS, HIGHEST_GAP_ROW, ROWS_BETWEEN_GAPS = 8, 25, 2.5
+PIPE_INTERVAL = 36  # frames; every third pipe comes 5 frames later
+AFTERMATH_FRAMES = 12
+
+
+class Flappy(Game):
+    die_faces = GAP_HEIGHTS
+
+    def make_env(self, **options: Any) -> Env:
+        if self.size != sight.SIZE:
+            raise WorldserveError(f"Flappy Bird is recorded at {sight.SIZE} px")
+        return super().make_env(use_lidar=False, disable_env_checker=True)
+
+    def world(self, env: Env) -> GameRules:
+        return FLAPPY
+
+    def player(self, env: Env, rng: np.random.Generator) -> Player:
+        """Taps at random while that leaves enough room, until it stops paying attention."""
+        pilot = Autopilot()
+        room = rng.uniform(-4, 14)  # below 0 it grazes pipes, which shows exactly what is a crash
+        attention = 0 if rng.random() < 0.08 else rng.exponential(300)  # frames
+        tap_rate = 0.0
+
+        def choose(frame: Image) -> int:
+            nonlocal attention, tap_rate
+            attention -= 1
+            if rng.random() < 0.05:
+                tap_rate = rng.choice([0, 0, 0.05, 0.1, 0.3, 1])
+            action = int(rng.random() < tap_rate)
+            if attention > 0:
+                clearances = pilot.clearances(frame)
+                if clearances[action] < min(room, clearances[1 - action]):
+                    action = 1 - action
+            return pilot.took(action)
+
+        return choose
+
+    def is_lost(self, frame: Image) -> bool:
+        """The game lets the bird fly off the top, where no model could follow it."""
+        return sight.bird_row(frame) is None
+
+    def aftermath(self, env: Env, rng: np.random.Generator) -> Iterator[tuple[Image, int]]:
+        """The game just stops at a crash. A world has to show its end, so the bird vanishes."""
+        game: Any = env.unwrapped
+        for _ in range(AFTERMATH_FRAMES):
+            action = int(rng.random() < 0.15)
+            game._player_y = -1000
+            game.step(action)
+            yield self.look(env), action
+
+    def possible_faces(self, episode: Episode) -> NDArray[np.bool_]:
+        possible = super().possible_faces(episode)
+        faces = np.arange(self.die_faces)
+        born = sight.births(episode.frames)
+        for frame in born:
+            row = sight.pipes(episode.frames[frame])[-1].gap_top
+            height = np.clip(round((row - HIGHEST_GAP_ROW) / ROWS_BETWEEN_GAPS), 0, GAP_HEIGHTS - 1)
+            possible[frame] = faces == height
+        # Nothing on screen tells whether a pipe will be late, and a model would draw half of one.
+        # So where one fails to come, the die was not thrown. In play it always is.
+        due = born + PIPE_INTERVAL
+        possible[np.setdiff1d(due[due < len(possible)], born)] = False
+        return possible
+
+    def rare_frames(self, episode: Episode) -> NDArray[np.bool_]:
+        """Where a pipe is born, and where the bird vanishes."""
+        rare = super().rare_frames(episode)
+        rare[sight.births(episode.frames)] = True
+        last_frames = episode.frames[-AFTERMATH_FRAMES:]
+        if len(rare) > AFTERMATH_FRAMES and not ORANGE.mask(last_frames[0]).any():
+            rare[-AFTERMATH_FRAMES] = True
+        return rare
+
+    def checks(self, dreamer: Dreamer, games: int, frames: int) -> Findings:
+        return checks.run_checks(self, dreamer, games, frames)

@@ -1,0 +1,1 @@
+"""What families share on a device: the cache pool, graphs, streams, linears and attention."""

@@ -1,0 +1,68 @@
+"""CUDA streams, for work that runs beside the steps. On a CPU, all work is done when it returns."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+Result = TypeVar("Result")
+
+
+class Urgency(IntEnum):
+    """CUDA's priorities, of which the lowest goes first."""
+
+    DECODING = -2
+    STEPPING = -1
+    ENCODING = 0
+
+
+def hurry_this_thread(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+        torch.cuda.set_stream(torch.cuda.Stream(device, Urgency.STEPPING))
+
+
+def mark(device: torch.device) -> Callable[[], None] | None:
+    """A function that waits, on any thread, for what this thread has queued so far."""
+    if device.type != "cuda":
+        return None
+    event = torch.cuda.Event(blocking=True)
+    event.record(torch.cuda.current_stream(device))
+    return event.synchronize
+
+
+def once_done(
+    wait: Callable[[], None] | None, read: Callable[[], Result]
+) -> Result | Callable[[], Result]:
+    """What `read` gives; or, with a mark to wait for, a function that waits and then reads."""
+    if not wait:
+        return read()
+
+    def wait_and_read() -> Result:
+        wait()
+        return read()
+
+    return wait_and_read
+
+
+class SideStream:
+    def __init__(self, device: torch.device, urgency: Urgency) -> None:
+        self.device = device
+        self._stream = torch.cuda.Stream(device, urgency) if device.type == "cuda" else None
+
+    @contextmanager
+    def after(self, *inputs: Tensor) -> Iterator[None]:
+        """Queue work here, to begin once this thread's own stream has made its inputs."""
+        if self._stream and inputs:
+            self._stream.wait_stream(torch.cuda.current_stream(self.device))
+            for tensor in inputs:
+                tensor.record_stream(self._stream)  # or its memory could be reused while read
+        with torch.cuda.stream(self._stream):
+            yield
+
+    def mark(self) -> Callable[[], None] | None:
+        with self.after():
+            return mark(self.device)

@@ -1,0 +1,82 @@
+"""Which messages each of a session's events becomes."""
+
+import asyncio
+import time
+from typing import TypeAlias
+
+from worldserve.engine.events import BackedUp, Drawn, Event, Forked, Opened, Rejected, Saved
+from worldserve.model.description import Description
+from worldserve.service import messages
+from worldserve.service.backups import Backups
+from worldserve.service.codecs import Encoder
+from worldserve.service.encoding import Encoded, Encoding
+from worldserve.service.metrics import Metrics
+from worldserve.service.pacing import Pacer
+from worldserve.service.timings import FrameTimer
+from worldserve_client.v1 import world_pb2 as pb
+
+EarlyEncoding: TypeAlias = asyncio.Task[Encoded] | None
+
+
+class Responder:
+    def __init__(
+        self,
+        session_id: str,
+        opening: pb.Open,
+        description: Description,
+        metrics: Metrics,
+        backups: Backups | None,
+    ) -> None:
+        self._id, self._description, self._metrics = session_id, description, metrics
+        self._resumable, self._backups = opening.resumable, backups
+        realtime = opening.mode == pb.MODE_REALTIME
+        self._encoding = Encoding(Encoder(opening.codec, opening.quality, description))
+        self._pacer = Pacer(description) if realtime and description.frames_per_step > 1 else None
+        self._timer = FrameTimer(description, realtime, metrics)
+
+    def encode_early(self, event: Event) -> EarlyEncoding:
+        """Slow frames are encoded as they come, while earlier ones wait for their time."""
+        if isinstance(event, Drawn) and (self._pacer or not self._encoding.is_quick(event.picture)):
+            return asyncio.create_task(self._encoding.encode(event.picture))
+        return None
+
+    async def respond(
+        self, event: Event, early: EarlyEncoding, hurry: bool
+    ) -> list[pb.PlayResponse]:
+        """Returns once they are due, or at once in a hurry."""
+        response, backups = pb.PlayResponse(), self._backups
+        if backups and isinstance(event, Opened | Saved):
+            backups.abandon()
+        match event:
+            case Drawn():
+                encoded = await (early or self._encoding.encode(event.picture))
+                if self._pacer and not hurry:
+                    send_at = self._pacer.send_at(event, encoded.finished)
+                    await asyncio.sleep(send_at - time.monotonic())
+                messages.fill_frame(response.frame, event, encoded.data)
+                self._timer.record(response.frame.timings, event, encoded)
+                return [response, *self._next_piece()]
+            case BackedUp():
+                return self._next_piece() if backups and await backups.offer(event.blob) else []
+            case Opened():
+                opened = response.opened
+                opened.session_id, opened.seed, opened.backups = self._id, event.seed, bool(backups)
+                opened.world_token = event.world_token if self._resumable else ""
+                opened.world.CopyFrom(messages.world(self._description))
+                encoded = await self._encoding.encode(event.latest.picture)
+                messages.fill_frame(opened.frame, event.latest, encoded.data)
+            case Forked():
+                response.forked.world_token = event.world_token
+            case Saved():
+                response.saved.blob, response.saved.draining = event.blob, event.draining
+            case Rejected():
+                self._metrics.rejections[messages.outcome(event.error).reason].inc()
+                response.rejected.CopyFrom(messages.problem(event.error, *event.request))
+        return [response]
+
+    def _next_piece(self) -> list[pb.PlayResponse]:
+        if not (self._backups and self._backups.is_sending):
+            return []
+        backup = self._backups.next_piece()
+        self._metrics.backup_bytes.inc(backup.ByteSize())
+        return [pb.PlayResponse(backup=backup)]

@@ -1,1 +1,0 @@
-"""Recording games, training worlds on them, and checking how they play."""

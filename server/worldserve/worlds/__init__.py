@@ -1,0 +1,1 @@
+"""The bundled checkpoints, and the games that they show."""

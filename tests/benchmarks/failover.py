@@ -1,0 +1,135 @@
+"""The figures in docs/failover.md: `python -m tests.benchmarks.failover [PART ...]`."""
+
+import json
+import os
+import sys
+import time
+from contextlib import ExitStack
+from itertools import pairwise
+
+from playwright.sync_api import sync_playwright
+
+from tests.benchmarks.serving_cost import cpu_seconds
+from tests.e2e import fleet
+from tests.e2e.test_page import OFFLINE
+from tests.processes import serve, serve_stand_in, wait_until
+from tests.programs import need
+
+ROUNDS = 3
+MINI = serve, "--device", "cpu", "--max-sessions", 4
+# flappy-base's step times on an H100, and the size of 15 deflated frames. A restore pushes 15.
+BASE = {"fixed": 0.0019, "each": 0.00072, "open_seconds": 0.005, "save_bytes": 277_000}
+VIDEO = {
+    "frames_per_step": 12,
+    "fps": 16,
+    "size": (832, 480),
+    "save_bytes": 2_400_000,
+    "save_steps": 4,
+}
+MOVES = "moves", "move_gap_max_ms", "move_lost_frames_max", "on_time", "failures"
+
+
+def report(name, figures, kept):
+    shown = {key: figures[key] for key in kept} | {"load_average": os.getloadavg()[0]}
+    print(name, json.dumps(shown, default=str), flush=True)
+
+
+def disturb(name, target, replicas, sessions, victims, signal, after=2):
+    for number in range(ROUNDS):
+        with fleet.load(target, replicas, sessions, after + 3, ramp=1) as figures:
+            time.sleep(after + number / 4)
+            getattr(victims[0].process, signal)()
+        report(f"{name}, {signal}", figures, MOVES)
+        victims.replace(0)
+        time.sleep(1)  # for the balancer's check
+
+
+def mini():
+    with fleet.replicas(*MINI) as replicas, ExitStack() as stack:
+        balancer = [stack.enter_context(fleet.haproxy(replicas))]
+        gateways = fleet.Pair(lambda port, _: fleet.gateway(replicas.addresses, port))
+        site = stack.enter_context(fleet.caddy(stack.enter_context(gateways)))
+        for name, target in (("mini, HAProxy", balancer), ("mini, Caddy", site)):
+            for signal in ("terminate", "kill"):
+                disturb(name, target, replicas, 4, replicas, signal)
+        disturb("mini, Caddy, a gateway", site, replicas, 4, gateways, "terminate")
+
+
+def crowd():
+    with (
+        fleet.replicas(serve_stand_in, "--max-sessions", 36, game_like=True, **BASE) as replicas,
+        fleet.haproxy(replicas) as balancer,
+    ):
+        for signal in ("terminate", "kill"):
+            disturb("36 players, HAProxy", [balancer], replicas, 36, replicas, signal)
+
+
+def video():
+    """LongLive's rhythm and saves. A step or a restore sleeps a quarter of a second."""
+    settings = {"photo_like": True, "each": 0.25, "open_seconds": 0.25} | VIDEO
+    with (
+        fleet.replicas(serve_stand_in, "--max-sessions", 2, **settings) as replicas,
+        fleet.haproxy(replicas) as balancer,
+    ):
+        disturb("video, HAProxy", [balancer], replicas, 2, replicas, "kill", after=5)
+
+
+def browser():
+    watch = """() => { window.paints = []; const count = document.getElementById("survived");
+      new MutationObserver(() => paints.push([performance.now(), +count.textContent]))
+        .observe(count, { childList: true }) }"""
+    with (
+        fleet.replicas(serve_stand_in, game_like=True, **BASE) as replicas,
+        fleet.haproxy(replicas) as balancer,
+        fleet.gateway(balancer) as gateway,
+        sync_playwright() as playwright,
+    ):
+        chromium = playwright.chromium.launch(executable_path=need("chromium"), args=OFFLINE)
+        for _ in range(ROUNDS):
+            with chromium.new_page() as page:
+                page.goto(gateway.url)
+                page.click("#pause")
+                time.sleep(2)
+                page.evaluate(watch)
+                time.sleep(0.3)
+                victim = fleet.players(replicas).index(1)
+                replicas[victim].process.kill()
+                time.sleep(3)
+                steps = [
+                    (b[0] - a[0], a[1] + 1 - b[1]) for a, b in pairwise(page.evaluate("paints"))
+                ]
+                figures = dict(zip(("gap_ms", "lost_frames"), map(max, *steps), strict=True))
+                assert replicas[1 - victim].playing() == 1
+                report("browser, kill", figures, figures)
+            replicas.replace(victim)
+            wait_until(lambda: not any(fleet.players(replicas)))
+
+
+def backup_cost(name, server, sessions):
+    with server, fleet.load([server.address], [server], sessions, 10, ramp=1) as figures:
+
+        def count():
+            cpu = sum(cpu_seconds(server.process.pid).values())
+            return cpu, server.metric("worldserve_backup_bytes_total"), time.monotonic()
+
+        before = count()
+        time.sleep(8)
+        cpu, sent, seconds = (b - a for a, b in zip(before, count(), strict=True))
+    figures |= {"server_cores": cpu / seconds, "backup_kb_s": sent / seconds / sessions / 1e3}
+    kept = "on_time", "fps", "kb_per_frame", "backup_kb_s", "server_cores", "tick_to_frame_p99_ms"
+    report(f"{name}, {sessions} players", figures, kept)
+
+
+def cost():
+    for label, rate in (("no backups", ("--backup-mbps", 0)), ("backups", ())):
+        flags = *rate, "--max-sessions", 36
+        backup_cost(f"mini, {label}", serve(*MINI[1:], *rate), 3)
+        backup_cost(f"base, {label}", serve_stand_in(*flags, game_like=True, **BASE), 36)
+        clips = serve_stand_in(*flags, photo_like=True, each=0.03, decode_seconds=0.05, **VIDEO)
+        backup_cost(f"video, {label}", clips, 8)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (mini, crowd, video, browser, cost)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

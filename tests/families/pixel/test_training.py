@@ -1,0 +1,195 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+
+from tests.processes import WORLDSERVE, figures, run, serve, wait_until
+from worldserve.errors import WorldserveError
+from worldserve.families.pixel.checkpoint import Checkpoint, load_checkpoint
+from worldserve.families.pixel.config import NetworkConfig, PixelConfig
+from worldserve.families.pixel.training.data import WindowSampler
+from worldserve.families.pixel.training.objective import Objective
+from worldserve.families.pixel.training.recipes import RECIPES
+from worldserve.families.pixel.training.run import STATE_FILE, Run
+from worldserve.families.pixel.training.trainer import fresh_network
+from worldserve.recording.episodes import Episode, read_recording
+from worldserve.recording.flappy import sight
+from worldserve.recording.games import game_for
+from worldserve.runtime.device import Runtime
+from worldserve.worlds.flappy import FLAPPY
+
+CPU = Runtime(torch.device("cpu"))
+QUICK = ["--recipe", "tiny", "--no-compile", "--device", "cpu"]
+# The published stages, on a network that a CPU trains in latent_frames.
+PUBLISHED = RECIPES["flappy-base"].model_copy(
+    update={"network": NetworkConfig(patch=32, width=16, depth=1, heads=1), "batch": 2, "steps": 12}
+)
+
+
+def test_each_frame_is_stored_with_the_key_that_made_it(recording):
+    rises = {0: [], 1: []}
+    for game in read_recording(recording)[1]:
+        assert game.actions[0] == 0
+        rows = [sight.bird_row(frame) for frame in game.frames]
+        for at in range(2, len(game)):
+            if all(rows[at - 2 : at + 1]) and rows[at - 1] > rows[at - 2] + 1:  # falling fast
+                rises[game.actions[at]].append(rows[at] < rows[at - 1])
+    assert np.mean(rises[1]) > 0.9 > 0.1 > np.mean(rises[0])
+
+
+def test_a_recording_is_never_written_over(recording):
+    assert "not empty" in run("record", recording).stderr
+
+
+def test_a_damaged_game_is_named(recording, tmp_path):
+    for name, kept in (("recording.json", None), ("game-000000.npz", 5000)):
+        (tmp_path / name).write_bytes((recording / name).read_bytes()[:kept])
+    with pytest.raises(WorldserveError, match=r"game-000000\.npz"):
+        read_recording(tmp_path)
+
+
+def test_windows_stay_inside_one_game():
+    games = [
+        Episode(np.full((length, 8, 8, 3), length, np.uint8), np.arange(length))
+        for length in (3, 5, 9)
+    ]
+    windows = WindowSampler(games, game_for("any", 8), 5, CPU.device).sample(
+        200, 0.5, torch.Generator()
+    )
+    assert (windows.actions.diff() == 1).all()
+    assert set(windows.frames.flatten(1).float().mean(1).tolist()) == {5, 9}
+
+
+def test_rare_windows_end_in_a_birth_or_a_crash_and_the_die_names_the_gap(recording):
+    games = read_recording(recording)[1]
+    windows = WindowSampler(games, game_for("FlappyBird-v0", 128), 4, CPU.device).sample(
+        60, 1, torch.Generator()
+    )
+    for frames, faces in zip(windows.frames.numpy(), windows.faces, strict=True):
+        if 3 in sight.births(frames):
+            assert sight.pipes(frames[3])[-1].gap_top == pytest.approx(
+                25 + 2.5 * (faces[3].item() - 1), abs=0.6
+            )
+        else:
+            assert sight.bird_row(frames[3]) is None
+
+
+def test_the_published_start_gives_nothing_and_a_loss_near_1_28(recording):
+    config = PixelConfig(name="new", network=PUBLISHED.network, world=FLAPPY)
+    network, rng = fresh_network(PUBLISHED, config), torch.Generator()
+    data = WindowSampler(
+        read_recording(recording)[1], game_for("FlappyBird-v0", 128), 16, CPU.device
+    )
+    loss = Objective(PUBLISHED, config, CPU).loss(
+        network, network, data.sample(4, 0, rng), PUBLISHED.stages[0], rng
+    )
+    assert loss.item() == pytest.approx(1.28, abs=0.04)
+
+
+def test_the_published_recipe_runs_through_its_three_stages(recording, tmp_path):
+    training = Run(recording, tmp_path, PUBLISHED, CPU, seed=0)
+    assert [(report.step, report.stage) for report in training.train(None, 1e9)] == [
+        (10, 2),
+        (12, 3),
+    ]
+    assert load_checkpoint(str(tmp_path)).start_frames.shape[1:] == (15, 128, 128, 3)
+    with pytest.raises(WorldserveError, match="another seed"):
+        Run(recording, tmp_path, PUBLISHED, CPU, seed=1)
+
+
+def test_a_time_budget_fits_the_whole_schedule(recording, tmp_path):
+    reports = list(Run(recording, tmp_path, RECIPES["tiny"], CPU, 0).train(0.03, 1e9))
+    assert reports[-1].progress == 1
+
+
+def test_a_checkpoint_is_given_a_gate_and_nothing_else_changes(recording, tmp_path):
+    ungated = RECIPES["tiny"].network
+    changes = {"network": ungated.model_copy(update={"gated": True}), "steps": 10}
+    recipe = RECIPES["flappy-mini-gate"].model_copy(update=changes)
+    source = Checkpoint.random(PixelConfig(name="old", network=ungated, world=FLAPPY))
+    list(Run(recording, tmp_path / "new", recipe, CPU, 0, source).train(None, 1e9))
+    before, after = source.network.state_dict(), load_checkpoint(str(tmp_path / "new")).network
+    changed = [n for n, old in before.items() if (after.state_dict()[n] != old.half()).any()]
+    assert not changed
+    assert after.gate.weight.any()
+    with pytest.raises(WorldserveError, match="no place for the checkpoint's pos_s"):
+        Run(recording, tmp_path / "other", recipe, CPU, 0, load_checkpoint("flappy-mini"))
+    with pytest.raises(WorldserveError, match="name one with --from"):
+        Run(recording, tmp_path / "other", recipe, CPU, 0)
+
+
+def test_a_killed_run_resumes_exactly_and_learns(recording, tmp_path):
+    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    flags = [*QUICK, "--steps", "60"]
+    figures("train", recording, whole, *flags)
+    with subprocess.Popen(
+        [*WORLDSERVE, "train", recording, killed, *flags, "--save-seconds", "0"]
+    ) as process:
+        wait_until((killed / STATE_FILE).exists, 120)
+        process.kill()
+    assert figures("train", recording, killed, *flags)["steps"] == 60
+    assert (killed / "weights.safetensors").read_bytes() == (
+        whole / "weights.safetensors"
+    ).read_bytes()
+    held_out = [loss for _, _, loss in torch.load(killed / STATE_FILE)["history"] if loss]
+    assert held_out[-1] < held_out[0]
+    assert all(PIL.Image.open(killed / name).width > 500 for name in ("loss.png", "rollout.png"))
+
+
+def test_two_ranks_train_one_model(recording, tmp_path):
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    flags = [*QUICK, "--steps", "10", "--json"]
+    command = [
+        *torchrun,
+        "--nproc-per-node",
+        "2",
+        "-m",
+        "worldserve",
+        "train",
+        recording,
+        tmp_path / "two",
+        *flags,
+    ]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout[result.stdout.index("{") :])["steps"] == 10  # printed once
+    assert run("train", recording, tmp_path / "one", *flags).returncode == 0
+    one, two = (load_checkpoint(str(tmp_path / name)).network.out.weight for name in ("one", "two"))
+    assert (one - two).norm() > 0.05 * one.norm()  # the second rank's windows counted
+
+
+def test_another_game_goes_from_recording_to_play(tmp_path):
+    games, world, film = tmp_path / "games", tmp_path / "lake", tmp_path / "lake.mp4"
+    figures(
+        "record", games, "--env", "FrozenLake-v1", "--frames", 200, "--size", 64, "--workers", 1
+    )
+    figures("train", games, world, *QUICK, "--steps", 20)
+    with serve(world, "--no-compile") as server:
+        played = figures(
+            "play", server.address, "--keys", "action-1*2 . action-3", "--frames", 12, "-o", film
+        )
+        assert "no autopilot" in run("play", server.address).stderr
+    assert played["frames"] == 12
+    assert film.stat().st_size > 1000
+    checked = figures("eval", world, "--games", 4, "--no-compile", "--video", tmp_path / "eval.gif")
+    assert checked["checks"][0]["model"] < 40
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"), [("Nope-v0", "cannot make"), ("Pendulum-v1", "actions are not")]
+)
+def test_a_game_that_cannot_be_recorded(tmp_path, env, cause):
+    result = run("record", tmp_path, "--env", env)
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr

@@ -1,0 +1,80 @@
+"""The encoders and decoders, against the libraries' own way of calling them."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from tests.families.wan.worlds import WALK, begin, images, pictures, play, small_checkpoint
+from worldserve.families.wan.encoders import TextEncoder
+from worldserve.families.wan.model import WanModel
+from worldserve.model.interface import Start
+from worldserve.runtime.device import Runtime
+
+pytestmark = pytest.mark.gpu
+
+
+def statistics(vae):
+    values = vae.config.latents_mean, vae.config.latents_std
+    return (torch.tensor(each, device=vae.device)[:, None, None, None] for each in values)
+
+
+@torch.no_grad()
+def whole_encode(vae, frames):
+    mean, std = statistics(vae)
+    video = frames.to(vae.device).permute(3, 0, 1, 2)[None]
+    return ((vae.encode(video).latent_dist.mean[0] - mean) / std).transpose(0, 1).cpu()
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("decoder", ["tiny", "vae"])
+@pytest.mark.parametrize("start_frames", [0, 5])
+def test_streamed_decoding_equals_whole_clip_decoding(decoder, start_frames, device):
+    checkpoint = small_checkpoint(decoder=decoder)
+    model = WanModel(checkpoint, Runtime(device), slots=1)
+    begin(model, 0, images=pictures(start_frames))
+    history = [latent_frame.latent[None] for latent_frame in model.worlds[0].state.past.values()]
+    latents, shown = play(model, 0, [WALK] * 5)
+    clip = torch.cat([*history, latents]).to(device)
+    if decoder == "vae":
+        mean, std = statistics(vae := checkpoint.parts.vae)
+        whole = vae.decode((clip.transpose(0, 1) * std + mean)[None]).sample[0].transpose(0, 1)
+        whole = (whole + 1) / 2
+    else:
+        whole = checkpoint.tiny_decoder(Runtime(device))(clip, ())[0]
+    expected = 255 * whole[start_frames:].permute(0, 2, 3, 1).cpu().numpy()
+    assert expected.std() > 10
+    assert np.abs(images(shown) - expected).max() <= 0.51
+
+
+@pytest.mark.parametrize(("given", "used"), [(1, 1), (4, 1), (11, 9), (33, 33)])
+def test_a_videos_last_frames_become_clean_history(given, used, device):
+    checkpoint, video = small_checkpoint(), pictures(given)
+    model = WanModel(checkpoint, Runtime(device), slots=1)
+    assert np.array_equal(begin(model, 0, images=video).image, video[-1])
+    history = torch.stack([each.latent for each in model.worlds[0].state.past.values()])
+    signed = torch.tensor(np.stack(video[-used:])) / 127.5 - 1
+    assert torch.allclose(history, whole_encode(checkpoint.parts.vae, signed), atol=1e-4)
+    assert len(play(model, 0, [WALK])[1]) == 12
+
+
+def test_the_condition_is_the_image_and_then_grey_for_ever(device):
+    checkpoint, (image,) = small_checkpoint("matrix-game-universal"), pictures(1)
+    model = WanModel(checkpoint, Runtime(device), slots=1)
+    encoded = model.prepare(Start(images=(image,))).prepared
+    video = functional.pad(torch.tensor(image)[None] / 127.5 - 1, (0, 0) * 3 + (0, 4 * 35))
+    condition = encoded.condition[[*range(30), *[29] * 6]]
+    assert torch.allclose(condition[:, 4:], whole_encode(checkpoint.parts.vae, video), atol=1e-4)
+    assert condition[:, :4].mean(dim=(1, 2, 3)).tolist() == [1] + [0] * 35
+    assert encoded.context.shape == (257, 32)
+    assert not torch.equal(encoded.context, model.prepare(Start()).prepared.context)
+
+
+@torch.no_grad()
+def test_a_prompt_is_cleaned_and_equals_its_padded_and_masked_encoding():
+    parts = small_checkpoint().parts
+    ours = TextEncoder(parts.tokenizer, parts.text_encoder, 64).encode(" cafÃ©\n &amp;amp;  sea ")
+    padded = parts.tokenizer("café & sea", padding="max_length", max_length=64, return_tensors="pt")
+    theirs = parts.text_encoder(**padded).last_hidden_state[0, padded.attention_mask[0] == 1]
+    assert padded.input_ids[0, len(ours) - 1] == parts.tokenizer.eos_token_id
+    assert torch.allclose(ours, theirs, atol=1e-4)
