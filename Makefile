@@ -4,12 +4,16 @@ BIN := $(VENV)/bin
 REPORTS ?= reports
 STUBS := clients/python/worldserve_client/v1
 
-.PHONY: install serve test lint protos gpu-check soak
+.PHONY: install serve quick test lint protos gpu-check soak
 
 install: $(VENV)/.serving
 
 serve: install
 	$(BIN)/worldserve serve $(ARGS)
+
+quick: $(VENV)/.developing
+	$(BIN)/ruff check .
+	$(BIN)/pytest -m 'not slow' $(ARGS)
 
 test: lint
 	$(BIN)/pytest $(ARGS)
