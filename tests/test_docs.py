@@ -1,10 +1,13 @@
-"""The manual's links lead somewhere, and the modules that it tells the reader to run exist."""
+"""The manual's links lead somewhere, and the modules and variables that it names exist."""
 
 import re
 from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+import typer.main
+
+from worldserve.cli import app
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("clients", "deploy", "docs", "protos", "server", "tests")
@@ -68,3 +71,9 @@ def test_each_kind_of_mistake_is_found(tmp_path):
     assert broken_links(page) == ["page.md#comment", "gone.md", "gone.gif"]
     assert missing_modules(page) == ["tests.gone"]
     assert {"README.md", "docs/serving.md"} <= set(PAGES)
+
+
+def test_set_is_also_a_variable_named_after_its_flag(monkeypatch):
+    monkeypatch.setenv("WORLDSERVE_SET", "passes=1 decoder=vae")
+    serve = typer.main.get_command(app).commands["serve"]
+    assert list(serve.make_context("serve", []).params["set"]) == ["passes=1", "decoder=vae"]

@@ -30,7 +30,7 @@ def serve(
     max_sessions: Annotated[
         int | None, typer.Option(min=1, help="By default, from memory and measured step time.")
     ] = None,
-    set_: options.Set = None,
+    set: options.Set = None,  # its name makes the variable WORLDSERVE_SET
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     compile: options.Compile = True,
@@ -72,7 +72,7 @@ def serve(
         runtime = Runtime.choose(
             device, precision, compile=compile, fp8_linears=fp8_linears, fp8_shelf=fp8_shelf
         )
-        loaded = load_model(model, runtime, max_sessions, set_ or ())
+        loaded = load_model(model, runtime, max_sessions, set or ())
         first_time = " (the first start takes a minute)" if runtime.compile else ""
         print(
             f"Warming up {loaded.description.name} on {loaded.runs_on or runtime}{first_time}",
