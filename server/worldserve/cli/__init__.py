@@ -4,7 +4,18 @@ import sys
 
 import typer
 
-from worldserve.cli import bench, evaluate, gateway, importing, load, play, record, serve, train
+from worldserve.cli import (
+    bench,
+    check,
+    evaluate,
+    gateway,
+    importing,
+    load,
+    play,
+    record,
+    serve,
+    train,
+)
 from worldserve.errors import WorldserveError
 
 app = typer.Typer(
@@ -19,6 +30,7 @@ app.command(context_settings=_FROM_ENVIRONMENT)(gateway.gateway)
 app.command()(play.play)
 app.command()(load.load)
 app.command()(bench.bench)
+app.command()(check.check)
 app.command()(record.record)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)

@@ -32,6 +32,9 @@ Precision = Annotated[
     typer.Option(help="auto is bf16 where the hardware is fast at it."),
 ]
 Compile = Annotated[bool, typer.Option(help="Use torch.compile, if there is a C++ compiler.")]
+ServingThreads = Annotated[
+    int | None, typer.Option(min=1, help="For the model. By default, half the cores.")
+]
 Fp8Linears = Annotated[bool, typer.Option(help="Run the blocks' linear layers in FP8.")]
 Fp8Shelf = Annotated[bool, typer.Option(help="Keep k and v in 8 bits, for half the memory.")]
 Host = Annotated[str, typer.Option(help="Any but loopback needs a token or --open-access.")]

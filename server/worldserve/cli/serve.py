@@ -36,9 +36,7 @@ def serve(
     compile: options.Compile = True,
     fp8_linears: options.Fp8Linears = False,
     fp8_shelf: options.Fp8Shelf = False,
-    threads: Annotated[
-        int | None, typer.Option(min=1, help="For the model. By default, half the cores.")
-    ] = None,
+    threads: options.ServingThreads = None,
     token_file: options.TokenFile = None,
     open_access: options.OpenAccess = False,
     sessions_per_token: Annotated[int | None, typer.Option(min=1, help="Forks included.")] = None,

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from functools import partial
+from timeit import timeit
 from typing import TypeAlias
 
 import torch
@@ -15,6 +17,7 @@ from worldserve.runtime.graphs import Graphs
 # Root mean square, of frames in [-1, 1], and of other values against their own size. It is loose
 # because a step that rounds or samples makes much of a last bit; wrong code is off by about 1.
 TOLERANCE = 0.1
+TIMING_SECONDS = 0.2
 Trial: TypeAlias = Callable[[int], BatchRows]  # a new batch of this size, with random inputs
 
 log = logging.getLogger(__name__)
@@ -35,26 +38,40 @@ def accelerate(runner: TensorRunner, trial: Trial, max_batch: int) -> tuple[Draw
             return graphed, _compare(graphed, runner.draw, trial, sizes)
         except Exception as failure:
             log.warning("step runs without CUDA graphs: %s", explain(failure)[:300])
-    return fast, error
+        return fast, error
+    # Inductor's CPU code for bytes can be several times slower than torch's own kernels.
+    gains = {
+        size > 1: _seconds(fast, trial, size) < _seconds(runner.draw, trial, size)
+        for size in {1, max_batch}
+    }
+    if not any(gains.values()):
+        log.info("step runs uncompiled, which is faster")
+        return None
+    return lambda rows: (fast if gains[len(rows.slots) > 1] else runner.draw)(rows), error
+
+
+def _seconds(draw: Draw, trial: Trial, size: int) -> float:
+    """The best of a few, on a CPU."""
+    times = [timeit(partial(draw, trial(size)), number=1)]
+    while len(times) < 2 or (sum(times) < TIMING_SECONDS and len(times) < 20):
+        times.append(timeit(partial(draw, trial(size)), number=1))
+    return min(times)
 
 
 def _compile(runner: TensorRunner, trial: Trial, sizes: range) -> Draw:
     """One program for a lone world, and one for all other sizes."""
     options = dict(runner.model.compile_options)  # bounds checks stay: the code is not ours
-    program = torch.compile(runner.draw, dynamic=False, fullgraph=True, options=options)
+    program = torch.compile(runner.compute, dynamic=False, fullgraph=True, options=options)
     for size in sizes:
-        rows = trial(size)
-        for tensor in rows if size > 1 else ():
+        state = runner.pool.gather((rows := trial(size)).slots)
+        for tensor in (*rows, *state.values()) if size > 1 else ():
             torch._dynamo.mark_dynamic(tensor, 0)
-        program(rows)
+        program(state, rows)
         with torch.compiler.set_stance("fail_on_recompile"):  # as a counter on `self` would need
-            program(trial(size))
-
-    def draw(rows: BatchRows) -> tuple[Step, Tensor]:
-        with torch.compiler.set_stance("eager_on_recompile"):  # players cannot wait for a compiler
-            return program(rows)
-
-    return draw
+            program(runner.pool.gather(rows.slots), trial(size))
+    # Players cannot wait for a compiler: where no program fits after all, this runs eagerly.
+    compiled = torch._dynamo.run(runner.compute)
+    return lambda rows: compiled(runner.pool.gather(rows.slots), rows)
 
 
 def _capture(draw: Draw, device: torch.device, fixed: BatchRows) -> Draw:

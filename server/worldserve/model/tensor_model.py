@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,23 +13,28 @@ from torch import Tensor, nn
 from worldserve.model.description import Description
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.noise import normal_rows
-
-State: TypeAlias = dict[str, Tensor]
+from worldserve.runtime.state_pool import State as State
+from worldserve.runtime.state_pool import as_bytes
 
 
 class Inputs:
     """What a batch of players did for one step, and each world's own random numbers."""
 
-    def __init__(self, keys: Tensor, mouse: Tensor, frame: Tensor, noise: Tensor, streams: Tensor):
+    def __init__(self, keys: Tensor, mouse: Tensor, counters: Tensor, noise: Tensor) -> None:
         self.keys = keys  # bool [B, K], in the description's order
         self.mouse = mouse  # float32 [B, 2]: pixels moved, right and down
-        self.frame = frame  # int64 [B]: frames drawn so far
-        self._noise, self._streams, self._draws = noise, streams, 0
+        self._counters, self._noise, self._draws = counters, noise, 0
+
+    @property
+    def frame(self) -> Tensor:
+        """int64 [B]: frames drawn so far."""
+        return self._counters[:, 0]
 
     def randn(self, *shape: int) -> Tensor:
         """Normal float32 [B, *shape], set by each world's seed, frame and earlier draws alone."""
         sizes = torch.Size(shape[0] if shape and isinstance(shape[0], tuple | list) else shape)
-        rows, self._draws = normal_rows(self._noise, self._streams, self._draws, sizes.numel())
+        streams = self._counters[:, 1]
+        rows, self._draws = normal_rows(self._noise, streams, self._draws, sizes.numel())
         return rows.view(-1, *sizes)
 
     def rand(self, *shape: int) -> Tensor:
@@ -95,10 +100,6 @@ class TensorModel(ABC):
     def baselines(self) -> Mapping[str, Callable[[], object]]:
         """For `bench`: ways to take one world's step, by name. By default, `step` uncompiled."""
         return {}
-
-
-def as_bytes(tensor: Tensor) -> Tensor:
-    return tensor.detach().reshape(-1).contiguous().view(torch.uint8)
 
 
 def _parts(model: TensorModel) -> Iterator[nn.Module | Tensor]:

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from worldserve.model.author_code import seeded
 from worldserve.model.interface import Image
-from worldserve.model.tensor_model import Inputs, State, Step, TensorModel, as_bytes
+from worldserve.model.tensor_model import Inputs, State, Step, TensorModel
 from worldserve.model.tensor_shapes import check_reset, check_step
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.noise import normal_table
+from worldserve.runtime.state_pool import StatePool
 
 MOST_CPU_SLOTS, MOST_GPU_SLOTS = 64, 128
 
@@ -22,8 +23,7 @@ class BatchRows(NamedTuple):
     """Each has a leading axis B."""
 
     slots: Tensor
-    frames: Tensor  # drawn so far
-    noise_streams: Tensor
+    counters: Tensor  # [B, 2]: frames drawn so far, and this frame's noise stream
     keys: Tensor
     mouse: Tensor
 
@@ -42,67 +42,38 @@ class TensorRunner:
         self.state_bytes = sum(value.nbytes for value in state.values())
         most = MOST_GPU_SLOTS if runtime.on_gpu else MOST_CPU_SLOTS
         self.slots = runtime.fit_slots(max(1, self.state_bytes), slots, most)
-        self.pool: State = {
-            name: torch.zeros(self.slots, *value.shape, dtype=value.dtype, device=runtime.device)
-            for name, value in sorted(state.items())
-        }
+        self.pool = StatePool(state, self.slots, runtime.device)
         # A tensor that begins with infinities, such as a mask, may keep them.
         self._finite = [n for n, v in state.items() if v.is_floating_point() and v.isfinite().all()]
         self._noise = normal_table().to(runtime.device)
+        self._runs_as_written = dtype == torch.float32 and not runtime.on_gpu
         self._zero = torch.zeros((), device=runtime.device)
 
-    @torch.no_grad()
     def reset(self, slot: int, seed: int, images: tuple[Image, ...]) -> Image:
-        state, frame = check_reset(self._reset(seed, images), self.description, self.pool)
-        self._put(slot, state)
-        return frame.cpu().numpy().copy()
+        state, frame = check_reset(self._reset(seed, images), self.description, self.pool.tensors)
+        self.pool.put(slot, state)
+        return frame.numpy(force=True).copy()
 
     def draw(self, rows: BatchRows) -> tuple[Step, Tensor]:
-        """It works on copies, so the pool is as it was until `store`, whatever the model does."""
-        step = check_step(self.call_model(rows), self.description, self.pool, rows.slots.shape[0])
+        """It works on copies, so the pool is as it was, whatever the model does."""
+        return self.compute(self.pool.gather(rows.slots), rows)
+
+    def compute(self, state: State, rows: BatchRows) -> tuple[Step, Tensor]:
+        """All of a draw that is worth compiling."""
+        step = self.call_model(state, rows)
+        step = check_step(step, self.description, self.pool.tensors, rows.slots.shape[0])
         sums = [value.sum() for value in self._must_be_finite(step)]
         return step, sum(sums[1:], sums[0]) if sums else self._zero
 
-    def call_model(self, rows: BatchRows) -> Step:
-        state = {name: stored.index_select(0, rows.slots) for name, stored in self.pool.items()}
-        inputs = Inputs(rows.keys, rows.mouse, rows.frames, self._noise, rows.noise_streams)
+    def call_model(self, state: State, rows: BatchRows) -> Step:
+        inputs = Inputs(rows.keys, rows.mouse, rows.counters, self._noise)
+        if self._runs_as_written:
+            return self.model.step(state, inputs)
         with self._on_device(), self._at_precision():
             return self.model.step(state, inputs)
 
-    def store(self, slots: Tensor, state: State) -> None:
-        for name, stored in self.pool.items():
-            stored.index_copy_(0, slots, state[name])
-
     def is_finite(self, step: Step, row: int) -> bool:
         return all(value[row].isfinite().all() for value in self._must_be_finite(step))
-
-    def copy(self, source: int, target: int) -> None:
-        self._put(target, {name: stored[source] for name, stored in self.pool.items()})
-
-    @property
-    def layout(self) -> str:
-        """What `read` and `write` take a state's bytes to be."""
-        return ";".join(f"{n}:{v.dtype}:{list(v.shape[1:])}" for n, v in self.pool.items())
-
-    def read(self, slot: int) -> Image:
-        parts = [as_bytes(stored[slot]) for stored in self.pool.values()]
-        return torch.cat(parts or [torch.empty(0, dtype=torch.uint8)]).cpu().numpy()
-
-    @torch.no_grad()
-    def write(self, slot: int, data: Image) -> None:
-        state, sizes = {}, [stored[0].nbytes for stored in self.pool.values()]
-        for (name, stored), part in zip(
-            self.pool.items(), torch.tensor(data).split(sizes), strict=False
-        ):
-            # Cloned, as a wider type must begin at a multiple of its size.
-            value = part.bool() if stored.dtype == torch.bool else part.clone().view(stored.dtype)
-            state[name] = value.view(stored.shape[1:])
-        self.model.check_state(state)
-        self._put(slot, state)
-
-    def _put(self, slot: int, state: State) -> None:
-        for name, stored in self.pool.items():
-            stored[slot] = state[name]
 
     @torch.no_grad()
     def _reset(self, seed: int, images: tuple[Image, ...]) -> object:

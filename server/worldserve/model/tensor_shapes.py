@@ -1,7 +1,6 @@
 """Holds what a TensorModel returns against its description. Each error says what to change."""
 
 import inspect
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -31,7 +30,7 @@ def check_reset(result: Any, description: Description, like: State | None) -> tu
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise ModelError(f"reset returned {_kind(result)}: return (state, first frame)")
     state, frame = result
-    if not isinstance(state, Mapping):
+    if not isinstance(state, dict):
         raise ModelError(f"reset's state is {_kind(state)}: make it a dict of tensors")
     for name, value in state.items():
         if not (isinstance(name, str) and isinstance(value, Tensor)):
@@ -54,7 +53,7 @@ def check_step(step: object, description: Description, pool: State, batch: int) 
     _check_frames(
         "step's frames", step.frames, [several] if count > 1 else [(batch, *size), several]
     )
-    if not isinstance(info := {} if step.info is None else step.info, Mapping):
+    if not isinstance(info := {} if step.info is None else step.info, dict):
         raise ModelError(f"step's info is {_kind(info)}: make it a dict of tensors of shape [B]")
     for name, value in (("reward", step.reward), ("ended", step.ended)):
         if value is not None:
@@ -69,8 +68,8 @@ def check_step(step: object, description: Description, pool: State, batch: int) 
 
 
 def _like(state: object, pool: State, batch: int | None, whose: str) -> State:
-    if not isinstance(state, Mapping) or state.keys() != pool.keys():
-        found = f"has {list(state)}" if isinstance(state, Mapping) else f"is {_kind(state)}"
+    if not isinstance(state, dict) or state.keys() != pool.keys():
+        found = f"has {list(state)}" if isinstance(state, dict) else f"is {_kind(state)}"
         raise ModelError(f"{whose} state {found}: return all of {list(pool)}, and nothing else")
     fitted = {}
     for name, stored in pool.items():

@@ -5,10 +5,11 @@ import logging
 import math
 import random
 import time
+from array import array
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -21,7 +22,6 @@ from worldserve.model.interface import (
     Action,
     Diverged,
     Failed,
-    Image,
     Picture,
     SlotModel,
     Start,
@@ -29,11 +29,12 @@ from worldserve.model.interface import (
     random_action,
 )
 from worldserve.model.tensor_compiling import accelerate
+from worldserve.model.tensor_frames import TensorSession, record
 from worldserve.model.tensor_model import State, Step, TensorModel
 from worldserve.model.tensor_runner import BatchRows, Draw, TensorRunner
 from worldserve.model.tensor_shapes import check_description
 from worldserve.runtime.device import Runtime
-from worldserve.runtime.noise import frame_streams, scramble
+from worldserve.runtime.noise import frame_stream, scramble
 from worldserve.runtime.streams import mark, once_done
 
 LONGEST_BATCH_SECONDS = 0.25  # a larger batch would only make the warm-up, and players, wait
@@ -46,15 +47,6 @@ class _Header(saves.Header):
     ended: bool
 
 
-@dataclass(slots=True)
-class _Session:
-    seed: int
-    noise_key: int
-    image: Image
-    index: int = 0
-    ended: bool = False
-
-
 class TensorSlots(SlotModel):
     def __init__(self, model: TensorModel, runtime: Runtime, slots: int | None = None) -> None:
         check_description(model)
@@ -65,9 +57,12 @@ class TensorSlots(SlotModel):
         self._runtime = runner.runtime
         self._draw: Draw = runner.draw
         self.runs_on = str(replace(self._runtime, compile=runtime.compile and model.compile_step))
-        self._fingerprint = hashlib.sha256(f"{weights};{runner.layout}".encode()).hexdigest()[:32]
-        self._sessions: dict[int, _Session] = {}
+        self._fingerprint = hashlib.sha256(f"{weights};{runner.pool.layout}".encode()).hexdigest()[
+            :32
+        ]
+        self._sessions: dict[int, TensorSession] = {}
         self._drawn: tuple[Tensor, State] | None = None  # slots and states, until `commit`
+        self._copies_frames, self._is_warm, self._has_warned = True, False, False
         names = self.description.key_names
         self._key_bytes = lru_cache(1024)(lambda down: bytes(name in down for name in names))
         if not self.can_save:
@@ -86,17 +81,20 @@ class TensorSlots(SlotModel):
         fast = accelerate(self.runner, trial, self.max_batch) if compiles else None
         self.runs_on = str(replace(self._runtime, compile=bool(fast)))
         self._draw, error = fast or (self.runner.draw, 0.0)
+        # From a GPU they come in pinned memory, of which no session should keep a whole batch.
+        self._copies_frames = self._runtime.on_gpu or self._reuses_frames(trial(1))
         self._sessions.clear()
+        self._is_warm = True
         return error
 
     def open(self, slot: int, start: Start) -> tuple[int, Picture]:
         if start.save is None:
             image = self.runner.reset(slot, start.seed, start.images)
-            session = _Session(start.seed, scramble(start.seed), image)
+            session = TensorSession(start.seed, scramble(start.seed), Picture(image, 0))
         else:
             session = self._restore(slot, start.save)
         self._sessions[slot] = session
-        return session.seed, Picture(session.image, session.index, session.ended)
+        return session.seed, session.latest
 
     def step(
         self, slots: Sequence[int], actions: Sequence[Action]
@@ -109,19 +107,19 @@ class TensorSlots(SlotModel):
             self.wait()
             results = [self._step_alone(*pair) for pair in zip(slots, actions, strict=True)]
             if not any(isinstance(result, Failed) for result in results):
-                log.warning("a batch failed, but each of its worlds worked alone", exc_info=error)
+                self._failed_together(error)
             return results
 
     def commit(self) -> None:
         if self._drawn:
             drawn, self._drawn = self._drawn, None
-            self.runner.store(*drawn)
+            self.runner.pool.scatter(*drawn)
 
     def wait(self) -> None:
         self._runtime.wait()
 
     def fork(self, source: int, target: int) -> None:
-        self.runner.copy(source, target)
+        self.runner.pool.put(target, self.runner.pool.get(source))
         self._sessions[target] = replace(self._sessions[source])
 
     def save(self, slot: int) -> bytes:
@@ -132,10 +130,11 @@ class TensorSlots(SlotModel):
             model=self.description.name,
             fingerprint=self._fingerprint,
             seed=session.seed,
-            index=session.index,
-            ended=session.ended,
+            index=session.latest.index,
+            ended=session.latest.ended,
         )
-        return saves.write(header, {"state": self.runner.read(slot), "image": session.image})
+        state = self.runner.pool.to_bytes(slot)
+        return saves.write(header, {"state": state, "image": session.latest.image})
 
     def close(self, slot: int) -> None:
         self._sessions.pop(slot, None)
@@ -145,8 +144,13 @@ class TensorSlots(SlotModel):
 
     def baselines(self) -> Mapping[str, Callable[[], object]]:
         """Needs a world in slot 0."""
-        rows, call = self._rows([0], [Action()]), torch.no_grad()(self.runner.call_model)
-        return self.runner.model.baselines() or {"plain": lambda: call(rows).frames.cpu()}
+        runner, rows = self.runner, self._rows([0], [Action()])
+
+        @torch.no_grad()
+        def plain() -> Tensor:
+            return runner.call_model(runner.pool.gather(rows.slots), rows).frames.cpu()
+
+        return runner.model.baselines() or {"plain": plain}
 
     @cached_property
     def step_flops(self) -> float:  # type: ignore[override]
@@ -171,7 +175,7 @@ class TensorSlots(SlotModel):
             f"and a save may take {saves.MAX_SAVE_BYTES:,}"
         )
 
-    def _restore(self, slot: int, blob: bytes) -> _Session:
+    def _restore(self, slot: int, blob: bytes) -> TensorSession:
         description = self.description
         header, arrays = saves.read(blob, _Header, description.name, self._fingerprint)
         if {name: (array.dtype.name, array.shape) for name, array in arrays.items()} != {
@@ -179,9 +183,18 @@ class TensorSlots(SlotModel):
             "image": ("uint8", (description.height, description.width, 3)),
         }:
             raise BadInputError("the save's state or frame does not fit this model")
-        self.runner.write(slot, arrays["state"])
-        seed = header.seed
-        return _Session(seed, scramble(seed), arrays["image"], header.index, header.ended)
+        self.runner.model.check_state(state := self.runner.pool.from_bytes(arrays["state"]))
+        self.runner.pool.put(slot, state)
+        latest = Picture(arrays["image"], header.index, header.ended)
+        return TensorSession(header.seed, scramble(header.seed), latest)
+
+    def _failed_together(self, error: Exception) -> None:
+        """Each world worked alone and uncompiled, so play goes on; but it must not go unseen."""
+        if not self._is_warm:
+            raise error
+        if not self._has_warned:
+            log.warning("a batch failed, but each of its worlds worked alone", exc_info=error)
+        self._has_warned = True
 
     def _step_alone(self, slot: int, action: Action) -> StepResult:
         """Uncompiled, so that a traceback shows the author's own lines."""
@@ -199,64 +212,50 @@ class TensorSlots(SlotModel):
         rows = self._rows(slots, actions)
         step, total = draw(rows)
         self._drawn = rows.slots, step.state
-        if not self._runtime.on_gpu:  # cloned, in case the model draws into one buffer each time
-            return self._record(slots, step, step.frames.clone(), total)
+        if not self._runtime.on_gpu:
+            return self._record(slots, step, total)
         fetch = partial(Tensor.to, device="cpu", non_blocking=True)
         reward, ended = (
-            value if value is None else fetch(value) for value in (step.reward, step.ended)
+            None if each is None else fetch(each) for each in (step.reward, step.ended)
         )
         info = {name: fetch(value) for name, value in (step.info or {}).items()}
         on_host, total = Step(step.state, fetch(step.frames), reward, ended, info), fetch(total)
-        return once_done(
-            mark(self._runtime.device),
-            # Cloned, or each session would keep a whole batch of pinned memory.
-            lambda: self._record(slots, on_host, on_host.frames.clone(), total),
-        )
+        return once_done(mark(self._runtime.device), lambda: self._record(slots, on_host, total))
 
     def _rows(self, slots: Sequence[int], actions: Sequence[Action]) -> BatchRows:
-        sessions = [self._sessions[slot] for slot in slots]
-        frames = np.array([session.index for session in sessions], np.int64)
-        keys = bytearray().join([self._key_bytes(action.keys) for action in actions])
-        mouse = np.zeros((len(slots), 2), np.float32)
+        counters, keys = array("q"), bytearray()
+        for slot, action in zip(slots, actions, strict=True):
+            session = self._sessions[slot]
+            counters.append(index := session.latest.index)
+            counters.append(frame_stream(session.noise_key, index))
+            keys += self._key_bytes(action.keys)
+        mouse = np.zeros((size := len(slots), 2), np.float32)
         if self.description.takes_mouse:
-            mouse[:] = [action.mouse for action in actions]
-        columns = (
-            np.array(slots, np.int64),
-            frames,
-            frame_streams([session.noise_key for session in sessions], frames),
-            np.frombuffer(keys, np.bool_).reshape(len(slots), len(self.description.keys)),
-            mouse,
+            mouse.flat[:] = [axis for action in actions for axis in action.mouse]
+        rows = BatchRows(
+            torch.from_numpy(np.array(slots, np.int64)),
+            torch.from_numpy(np.ndarray((size, 2), np.int64, counters)),
+            torch.from_numpy(np.ndarray((size, len(self.description.keys)), np.bool_, keys)),
+            torch.from_numpy(mouse),
         )
-        rows = map(torch.from_numpy, columns)
         if self._runtime.on_gpu:
             return BatchRows(*(row.to(self._runtime.device, non_blocking=True) for row in rows))
-        return BatchRows(*rows)
+        return rows
 
-    def _record(
-        self, slots: Sequence[int], step: Step, frames: Tensor, total: Tensor
-    ) -> list[StepResult]:
-        count = self.description.frames_per_step
-        images = frames.numpy() if frames.ndim == 4 else frames.flatten(0, 1).numpy()
-        rewards = _by_frame(step.reward, len(images), count, 0.0)
-        endings = _by_frame(step.ended, len(images), count, False)
-        named = [(name, _by_frame(v, len(images), count)) for name, v in (step.info or {}).items()]
-        all_finite = math.isfinite(total)
-        results: list[StepResult] = []
-        for row, slot in enumerate(slots):
-            session, pictures = self._sessions[slot], []
-            for at in range(row * count, (row + 1) * count):
-                session.image = image = images[at]
-                session.index += 1
-                if endings[at]:
-                    session.ended = True
-                info = {name: values[at] for name, values in named} if named else None
-                pictures.append(
-                    Picture(image, session.index, session.ended, None, rewards[at], info)
-                )
-            results.append(
-                pictures if all_finite or self.runner.is_finite(step, row) else Diverged()
-            )
-        return results
+    def _record(self, slots: Sequence[int], step: Step, total: Tensor) -> list[StepResult]:
+        if self._copies_frames:
+            step.frames = step.frames.clone()
+        sessions = [self._sessions[slot] for slot in slots]
+        drawn = record(sessions, step, self.description.frames_per_step)
+        if math.isfinite(total.item()):
+            return [*drawn]
+        is_finite = partial(self.runner.is_finite, step)
+        return [pictures if is_finite(row) else Diverged() for row, pictures in enumerate(drawn)]
+
+    def _reuses_frames(self, rows: BatchRows) -> bool:
+        """Whether the model draws into a buffer of its own, which its next step would overwrite."""
+        frames = [self._draw(rows)[0].frames for _ in range(3)]
+        return len({each.untyped_storage().data_ptr() for each in frames}) < len(frames)
 
     def _trial_rows(self, rng: random.Random, size: int) -> BatchRows:
         actions = [random_action(self.description, rng) for _ in range(size)]
@@ -275,18 +274,3 @@ class TensorSlots(SlotModel):
         ):
             size = min(2 * size, self.max_batch)
         return size
-
-
-def _by_frame(values: Tensor | None, frames: int, count: int, before_last: Any = None) -> list[Any]:
-    """[B] or [B, F] as a flat list. A step's one number is repeated, or follows `before_last`."""
-    if values is None:
-        return [None] * frames
-    if values.ndim == 2:
-        return values.flatten().tolist()
-    if count == 1:
-        return values.tolist()
-    return [
-        each
-        for value in values.tolist()
-        for each in (*[value if before_last is None else before_last] * (count - 1), value)
-    ]

@@ -4,13 +4,10 @@ import hashlib
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 OFFSETS = 1 << 20  # where a window may begin
 _LONGEST_WINDOW = 1 << 20
-_MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-_HALF, _SPARE = np.uint64(32), np.uint64(24)
 
 
 def normal_table(longest_window: int = _LONGEST_WINDOW) -> Tensor:
@@ -25,11 +22,9 @@ def scramble(seed: int) -> int:
     return int.from_bytes(digest, "little")
 
 
-def frame_streams(keys: list[int], frames: NDArray[np.int64]) -> NDArray[np.int64]:
-    """40 mixed bits for each world, from its scrambled seed and its frame number."""
-    mixed = (np.array(keys, np.uint64) ^ frames.view(np.uint64)) * _MULTIPLIERS[0]
-    mixed = (mixed ^ mixed >> _HALF) * _MULTIPLIERS[1]
-    return np.asarray(mixed >> _SPARE, np.int64)
+def frame_stream(key: int, frame: int) -> int:
+    """40 mixed bits from a scrambled seed and a frame number: the middle of a square."""
+    return (key + frame * 0x9E3779B97F4A7C15) ** 2 >> 44 & (OFFSETS**2 - 1)
 
 
 def normal_rows(table: Tensor, streams: Tensor, draws: int, values: int) -> tuple[Tensor, int]:
