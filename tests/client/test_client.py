@@ -196,6 +196,7 @@ def test_asyncio_resumes_whenever_the_cut_comes_and_after_a_cancelled_wait(serve
         asyncio.run(main(cable))
 
 
+@pytest.mark.slow
 def test_a_step_of_several_frames():
     with serve_stand_in(frames_per_step=3) as server, Client(server.address) as client:
         world = client.open()

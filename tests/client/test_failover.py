@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.client.scripted import awaits, breaks, draws, opens, says
 from tests.processes import serve_stand_in, wait_until
 from tests.stand_in import told
 from tests.wire import Cable, port_of
@@ -23,6 +24,7 @@ def doomed(successor, *arguments, **settings):
         yield old, client
 
 
+@pytest.mark.slow
 def test_after_a_kill_lockstep_loses_nothing_and_real_time_under_a_second(server, tmp_path):
     with doomed(server) as (old, client), Client(server.address) as steady:
         young, aged = client.open(codec="raw", view="far"), client.open(seed=2, codec="raw")
@@ -59,6 +61,7 @@ def test_after_a_kill_lockstep_loses_nothing_and_real_time_under_a_second(server
                 pass
 
 
+@pytest.mark.slow
 def test_a_fault_moves_bystanders_and_its_cause_is_not_passed_on_for_ever():
     with serve_stand_in() as second, doomed(second) as (first, client):
         culprit, bystander = client.open(), client.open(seed=5, codec="raw")
@@ -71,7 +74,7 @@ def test_a_fault_moves_bystanders_and_its_cause_is_not_passed_on_for_ever():
 
 
 def test_knocking_on_a_full_server_again_takes_one_try(server, client, monkeypatch):
-    monkeypatch.setattr("worldserve_client.world.FULL_SECONDS", 1e6)
+    monkeypatch.setattr("worldserve_client.retries.FULL_SECONDS", 1e6)
     worlds, counts = [client.open() for _ in range(4)], []
     for _ in range(3):
         counts.append(server.metric("worldserve_refusals_total", reason="full"))
@@ -82,6 +85,7 @@ def test_knocking_on_a_full_server_again_takes_one_try(server, client, monkeypat
     assert client.open().frame.index == 0
 
 
+@pytest.mark.slow
 def test_several_addresses_are_tried_in_turn_for_room_and_for_a_fork(server):
     with (
         serve_stand_in("--max-sessions", 2) as small,
@@ -94,3 +98,25 @@ def test_several_addresses_are_tried_in_turn_for_room_and_for_a_fork(server):
         for _ in range(3):
             with worlds[0].fork() as twin:
                 assert twin.seed == 0
+
+
+@pytest.mark.parametrize(
+    ("step_ms", "backups", "save", "replayed"),
+    [(400, True, b"third", [4, 5]), (4, True, b"", [1, 2, 3, 4, 5]), (400, False, b"", [5])],
+)
+def test_lockstep_saves_before_a_replay_would_take_a_second(
+    scripted, step_ms, backups, save, replayed
+):
+    def step(number):
+        frame = draws(number, input_id=number, timings={"model": step_ms * 1000})
+        return awaits("input", count=number), frame
+
+    saved = [awaits("save"), says(saved={"blob": save})] if save else []
+    first = [*step(1), *step(2), *step(3), *saved, *step(4), awaits("input", count=5), breaks()]
+    second = [awaits("input", count=len(replayed)), draws(5, input_id=5)]
+    token, calls = scripted.follow([[opens("a", backups=backups), *first], [opens("b"), *second]])
+    with Client(scripted.address, token=token) as client, client.open() as world:
+        assert [world.step().index for _ in range(5)] == [1, 2, 3, 4, 5]
+    assert calls[1].opening.start.save == save
+    assert [each.input.id for each in calls[1].requests if each.HasField("input")] == replayed
+    assert sum(each.HasField("save") for each in calls[0].requests) == bool(save)

@@ -3,13 +3,15 @@
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Coroutine, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
 import grpc
 
-from worldserve_client import requests, rpc
+from worldserve_client import interrupts, requests, rpc
 from worldserve_client.errors import WorldError, error_for
 from worldserve_client.frame import Frame
 from worldserve_client.grpc_errors import problem_of
@@ -22,19 +24,39 @@ Result = TypeVar("Result")
 
 def _finish(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Run a coroutine that never suspends, which takes no event loop."""
-    try:
-        coroutine.send(None)
-    except StopIteration as finished:
-        return finished.value  # type: ignore[no-any-return]
+    with closing(coroutine), interrupts.held():
+        try:
+            coroutine.send(None)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
     raise AssertionError("a blocking connection suspended")
+
+
+class _Mailbox:
+    """A queue whose wait takes nothing out, so that an interrupt there loses nothing."""
+
+    def __init__(self) -> None:
+        self._items: deque[pb.PlayResponse | WorldError | None] = deque()
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def put(self, item: pb.PlayResponse | WorldError | None) -> None:
+        self._items.append(item)
+        if self._bell.empty():
+            self._bell.put(None)
+
+    def get(self, seconds: float | None) -> pb.PlayResponse | WorldError | None:
+        while not self._items:
+            try:
+                interrupts.wait(lambda: self._bell.get(timeout=seconds))
+            except queue.Empty:
+                raise timed_out(seconds) from None
+        return self._items.popleft()
 
 
 class _Stream:
     def __init__(self, channel: grpc.Channel, metadata: tuple[tuple[str, str], ...]) -> None:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._responses: queue.SimpleQueue[pb.PlayResponse | WorldError | None] = (
-            queue.SimpleQueue()
-        )
+        self._responses = _Mailbox()
         self._call: Any = None
         play: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(rpc.PLAY)
         self._call = play(iter(self._requests.get, None), metadata=metadata)
@@ -45,10 +67,7 @@ class _Stream:
         self._requests.put(request.SerializeToString())
 
     async def receive(self, seconds: float | None) -> pb.PlayResponse | WorldError | None:
-        try:
-            return self._responses.get(timeout=seconds)
-        except queue.Empty:
-            raise timed_out(seconds) from None
+        return self._responses.get(seconds)
 
     def cancel(self) -> None:
         if self._call is not None:
@@ -58,7 +77,7 @@ class _Stream:
     __del__ = cancel
 
 
-def _pump(call: Any, responses: queue.SimpleQueue[pb.PlayResponse | WorldError | None]) -> None:
+def _pump(call: Any, responses: _Mailbox) -> None:
     ending = None
     try:
         for data in call:
@@ -77,7 +96,7 @@ class _Connection:
         return _Stream(self.channel, self.metadata)
 
     async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)  # noqa: ASYNC251
+        interrupts.wait(lambda: time.sleep(seconds))
 
 
 class World:
@@ -85,7 +104,8 @@ class World:
 
     def __init__(self, inner: AsyncWorld) -> None:
         self._inner = inner
-        self.send, self.tap, self.pause = inner.send, inner.tap, inner.pause
+        whole = interrupts.held()  # as a decorator, it holds them anew for each call
+        self.send, self.tap, self.pause = whole(inner.send), whole(inner.tap), whole(inner.pause)
 
     @property
     def description(self) -> pb.World:
@@ -114,8 +134,8 @@ class World:
     def receive(self) -> Frame:
         return _finish(self._inner.receive())
 
-    def receive_step(self) -> list[Frame]:
-        return _finish(self._inner.receive_step())
+    def receive_step(self, input_id: int = 0) -> list[Frame]:
+        return _finish(self._inner.receive_step(input_id))
 
     def __iter__(self) -> Iterator[Frame]:
         while True:

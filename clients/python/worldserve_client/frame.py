@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import PIL.Image
@@ -23,6 +24,25 @@ class Frame:
     timings: pb.Timings = field(repr=False)  # microseconds
     data: bytes = field(repr=False)  # in the session's codec
     raw_shape: tuple[int, int, int] | None = field(repr=False)
+    reward: float | None = None  # None if the model gives no rewards
+    info: dict[str, float] = field(default_factory=dict)  # the model's named numbers
+
+    @classmethod
+    def of(cls, message: pb.Frame, raw_shape: tuple[int, int, int] | None) -> Self:
+        return cls(
+            message.index,
+            message.ended,
+            message.input_id,
+            message.tick,
+            message.place,
+            message.remaining,
+            message.prompt_id,
+            message.timings,
+            message.data,
+            raw_shape,
+            message.reward if message.HasField("reward") else None,
+            dict(sorted(message.info.items())),
+        )
 
     @cached_property
     def image(self) -> NDArray[np.uint8]:

@@ -8,16 +8,19 @@ import grpc
 from worldserve_client.rpc import PROBLEM_TRAILER
 from worldserve_client.v1 import world_pb2 as pb
 
+_UNCAUGHT = "Unexpected <class"  # how grpc.aio reports an exception that a live server let through
+
 
 def problem_of(error: Any) -> pb.Problem:
     """Takes the error of a blocking or an asyncio call, which share no type."""
     trailers = dict(tuple(error.trailing_metadata() or ()))
     if PROBLEM_TRAILER in trailers:
         return pb.Problem.FromString(trailers[PROBLEM_TRAILER])
-    code = error.code().name
-    if code in ("CANCELLED", "INTERNAL", "UNKNOWN"):  # how a proxy ends a dead server's streams
+    code, message = error.code().name, error.details() or ""
+    # A proxy ends a dead server's streams with any of these.
+    if code in ("CANCELLED", "INTERNAL", "UNKNOWN") and not message.startswith(_UNCAUGHT):
         code = "UNAVAILABLE"
-    return pb.Problem(code=code, message=error.details() or "")
+    return pb.Problem(code=code, message=message)
 
 
 async def write_unless_over(call: Any, data: bytes) -> None:

@@ -1,15 +1,16 @@
 """Gymnasium environments over lockstep sessions.
 
 Action 0 presses nothing and action i presses the world's key i - 1. An observation is a step's
-last frame. Each frame survived is worth 1, and the world's own rules end an episode.
+last frame, and `info` holds that frame's named numbers. The reward is the sum of the model's over
+the step's frames, or 1 for each frame survived if it gives none. The world's rules end an episode.
 """
 
 from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
 from numpy.typing import NDArray
 
 from worldserve_client.blocking import Client
@@ -36,6 +37,7 @@ class WorldEnv(gymnasium.Env[Image, np.int64]):
         self._own_client = client if isinstance(target, str) else None
         self.world = client.open(codec=codec)
         self.frames: list[Frame] = []  # all those of the last step
+        self.sent_ahead = 0  # the id of the next step's input, if a vector environment has sent it
         description = self.world.description
         self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": description.fps}
@@ -51,12 +53,14 @@ class WorldEnv(gymnasium.Env[Image, np.int64]):
         start = dict(options or {})
         if "restore" not in start:
             start.setdefault("seed", int(self.np_random.integers(2**32)))
-        return self.world.restart(**start).image, {}
+        frame = self.world.restart(**start)
+        return frame.image, dict(frame.info)
 
     def step(self, action: np.int64 | int) -> tuple[Image, float, bool, bool, dict[str, Any]]:
-        self.world.send(self.keys_for(action))
-        self.frames = self.world.receive_step()
-        return self.frames[-1].image, _reward(self.frames), self.frames[-1].ended, False, {}
+        input_id = self.sent_ahead or self.world.send(self.keys_for(action))
+        self.frames = self.world.receive_step(input_id)
+        last = self.frames[-1]
+        return last.image, _reward(self.frames), last.ended, False, dict(last.info)
 
     def keys_for(self, action: np.int64 | int) -> list[str]:
         if not 0 <= action < len(self._keys):
@@ -73,14 +77,13 @@ class WorldEnv(gymnasium.Env[Image, np.int64]):
 
 
 def _reward(frames: list[Frame]) -> float:
-    return float(sum(not frame.ended for frame in frames))
+    rewards = [frame.reward for frame in frames if frame.reward is not None]
+    return float(sum(rewards or [not frame.ended for frame in frames]))
 
 
-class WorldVectorEnv(VectorEnv[Image, NDArray[np.int64], NDArray[Any]]):
-    """Sends every action before it waits for any frame, so the server draws them in batches.
-
-    A world that has ended is reset by the next step, as in Gymnasium's own vector environments.
-    """
+class WorldVectorEnv(SyncVectorEnv):
+    """Gymnasium's own vector environment, but it sends every action before it waits for any frame,
+    so that the server draws them in batches."""
 
     def __init__(
         self,
@@ -89,53 +92,34 @@ class WorldVectorEnv(VectorEnv[Image, NDArray[np.int64], NDArray[Any]]):
         *,
         codec: Codec = "raw",
         render_mode: str | None = None,
+        max_episode_steps: int | None = None,
+        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
         **client_options: Any,
     ) -> None:
-        self._client = Client(target, **client_options)
+        self._client = client = Client(target, **client_options)
+        self._worlds: list[WorldEnv] = []
+
+        def make() -> gymnasium.Env[Image, np.int64]:
+            self._worlds.append(env := WorldEnv(client, codec=codec, render_mode=render_mode))
+            # As in `gymnasium.make`, -1 also means no limit.
+            return env if max_episode_steps in (None, -1) else TimeLimit(env, max_episode_steps)
+
         try:
-            self._envs = [
-                WorldEnv(self._client, codec=codec, render_mode=render_mode)
-                for _ in range(num_envs)
-            ]
+            super().__init__([make] * num_envs, autoreset_mode=autoreset_mode)
         except BaseException:
-            self._client.close()
+            client.close()
             raise
-        first = self._envs[0]
-        self.num_envs, self.render_mode = num_envs, render_mode
-        self.metadata = first.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
-        self.single_observation_space = first.observation_space
-        self.single_action_space = first.action_space
-        self.observation_space = batch_space(first.observation_space, num_envs)
-        self.action_space = batch_space(first.action_space, num_envs)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Image, dict[str, Any]]:
-        super().reset(seed=seed)
-        seeds = [None if seed is None else seed + number for number in range(self.num_envs)]
-        pairs = zip(self._envs, seeds, strict=True)
-        return np.stack([env.reset(seed=own, options=options)[0] for env, own in pairs]), {}
-
-    def step(
-        self, actions: NDArray[np.int64]
-    ) -> tuple[Image, NDArray[Any], NDArray[Any], NDArray[Any], dict[str, Any]]:
-        keys = [env.keys_for(action) for env, action in zip(self._envs, actions, strict=True)]
-        playing = [not env.world.frame.ended for env in self._envs]
-        for env, pressed, plays in zip(self._envs, keys, playing, strict=True):
-            if plays:
-                env.world.send(pressed)
-        rewards = np.zeros(self.num_envs)
-        for number, env in enumerate(self._envs):
-            if playing[number]:
-                rewards[number] = _reward(env.world.receive_step())
-            else:
-                env.reset()
-        frames = [env.world.frame for env in self._envs]
-        ended = np.array([frame.ended for frame in frames])
-        return np.stack([frame.image for frame in frames]), rewards, ended, np.zeros_like(ended), {}
-
-    def render(self) -> Any:
-        return tuple(env.render() for env in self._envs)
+    def step(self, actions: Any) -> Any:
+        keys = [env.keys_for(action) for env, action in zip(self._worlds, actions, strict=True)]
+        resets = self._autoreset_envs & (self.autoreset_mode != AutoresetMode.SAME_STEP)
+        try:
+            for env, pressed, is_reset in zip(self._worlds, keys, resets, strict=True):
+                env.sent_ahead = 0 if is_reset else env.world.send(pressed)
+            return super().step(actions)
+        finally:
+            for env in self._worlds:
+                env.sent_ahead = 0
 
     def close_extras(self, **_: Any) -> None:
         self._client.close()

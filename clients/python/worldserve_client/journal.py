@@ -5,20 +5,25 @@ from dataclasses import dataclass, field
 from worldserve_client.frame import Frame
 from worldserve_client.v1 import world_pb2 as pb
 
+REPLAY_SECONDS = 1.0  # of the device's time; a failover should take under twice that
+
 
 @dataclass
 class Journal:
-    """In real time it keeps prompts only: keys belong to a moment that has passed."""
+    """In real time it keeps prompts and held keys only: presses belong to a moment that is past."""
 
     realtime: bool
     start: pb.Start | None = None  # None when the world has run on with no backups
     applied: list[pb.PlayRequest] = field(default_factory=list)  # inputs, since `start`
     unanswered: list[pb.PlayRequest] = field(default_factory=list)
+    held: pb.Input = field(default_factory=pb.Input)  # with the newest input's id
+    paused: bool = False
     _pieces: list[bytes] = field(default_factory=list)
     _covered: int = 0  # of `applied`, by the backup that is arriving
+    _save_asked_at: int = 0  # the length of `applied` then
 
     def begin(self, start: pb.Start | None) -> None:
-        self.start, self.applied, self._pieces = start, [], []
+        self.start, self.applied, self._pieces, self._save_asked_at = start, [], [], 0
 
     def begin_with_seed(self, start: pb.Start, seed: int) -> None:
         """The server chooses a seed when the start has none."""
@@ -42,30 +47,57 @@ class Journal:
         if frame.remaining:
             return
         newest = frame.prompt_id if self.realtime else frame.input_id
-        waiting: list[pb.PlayRequest] = []
-        for request in self.unanswered:
-            (self.applied if 0 < request.input.id <= newest else waiting).append(request)
-        self.unanswered = waiting
+        for request in list(self.unanswered):
+            if request.HasField("restart"):  # what follows is for the next world
+                break
+            if 0 < request.input.id <= newest:
+                self.unanswered.remove(request)
+                self.applied.append(request)
+
+    def is_time_to_save(self, step_seconds: float) -> bool:
+        """The server spaces backups by frames, which a slow device takes too long to draw again."""
+        replay_seconds = (len(self.applied) - self._save_asked_at) * step_seconds
+        if self.realtime or replay_seconds < REPLAY_SECONDS or self.awaits("save"):
+            return False
+        self._save_asked_at = len(self.applied)
+        return True
+
+    def awaits(self, kind: str) -> bool:
+        return any(request.WhichOneof("kind") == kind for request in self.unanswered)
 
     def answer(self, kind: str) -> pb.PlayRequest:
-        """Take off the oldest request of this kind."""
-        place = next(at for at, request in enumerate(self.unanswered) if request.HasField(kind))
+        """Take off the oldest request of this kind: only refusals come out of order."""
+        kinds = [request.WhichOneof("kind") for request in self.unanswered]
+        place = kinds.index(kind)
         if kind == "restart":  # prompts that still waited were meant for the old world
             self.unanswered[:place] = []
             place = 0
         return self.unanswered.pop(place)
 
-    def refuse(self, input_id: int) -> None:
-        """An id of 0 is the oldest request that is no input."""
+    def refuse(self, problem: pb.Problem) -> int:
+        """Take off the refused request, and return its id."""
         for place, request in enumerate(self.unanswered):
-            if request.input.id == input_id:
-                del self.unanswered[place]
-                return
+            # An older server quotes only inputs, and otherwise means the oldest other request.
+            by_input = not problem.request_id and request.input.id == problem.input_id
+            if by_input or request.id == problem.request_id:
+                return self.unanswered.pop(place).id
+        return problem.request_id
 
-    def resume(self, *, from_start: bool) -> None:
+    def optional_requests(self) -> list[pb.PlayRequest]:
+        """Those that the world can go on without. A lockstep input may have been applied."""
+        return [each for each in self.unanswered if self.realtime or not each.HasField("input")]
+
+    def resume(self, *, from_start: bool) -> list[pb.PlayRequest]:
+        """The requests that a new stream has to be sent, in order."""
         self._pieces = []
         if from_start:
             self.applied, self.unanswered = [], self.applied + self.unanswered
+        if not self.realtime:
+            return self.unanswered
+        replaced = [each for each in self.unanswered if each.HasField("input")][:-1]
+        self.unanswered = [each for each in self.unanswered if each not in replaced]
+        return self.unanswered
 
     def fork(self) -> "Journal":
-        return Journal(self.realtime, self.start, list(self.applied))
+        held = pb.Input(id=self.held.id)
+        return Journal(self.realtime, self.start, list(self.applied), held=held)
