@@ -27,6 +27,7 @@ def until_both_are_in_turn(address, replicas):
     wait_until(both_answer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("front", ["haproxy", "caddy"])
 def test_spread_overflow_rolling_restart_and_kill(front):
     with ExitStack() as stack:

@@ -13,8 +13,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests import stand_in
+from tests.client import worlds
 from tests.e2e import fleet
-from tests.processes import Process, free_port, is_listening, serve_stand_in, wait_until
+from tests.processes import Process, free_port, is_listening, serve, serve_stand_in, wait_until
 from tests.programs import need
 from tests.service.test_codecs import turned_by_exif
 from tests.service.test_video_worlds import write_clip
@@ -43,6 +44,7 @@ window.createImageBitmap = async (blob) => {
 };
 """
 expect.set_options(timeout=30_000)
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -387,3 +389,53 @@ def test_the_game_goes_on_past_a_full_replica_and_a_killed_one(visit):
         indices = [70] + [each["index"] for each in seen]
         assert min(after - before for before, after in pairwise(indices)) >= -30
         assert page.locator("#notice").text_content() == ""
+
+
+def numbers(page):
+    names, values = (page.locator(f"#numbers {tag}").all_text_contents() for tag in ("dt", "dd"))
+    return dict(zip(names, values, strict=True))
+
+
+@pytest.mark.parametrize("name", ["Walk", "Film"])
+def test_rewards_and_named_numbers_take_the_place_of_frames_survived(visit, name):
+    with serve(f"{worlds.__file__}:{name}", "--no-compile", "--device", "cpu") as server:
+        for size_name, size in (("desktop", DESKTOP), ("phone", PHONE)):
+            page = visit(server.url, size, script="")
+            in_state(page, "ready")
+            page.keyboard.press("Space")
+            expect(page.locator("#best-name")).to_have_text("best reward")
+            shoot(page, f"{name}-{size_name}-playing")
+            page.keyboard.down("ArrowUp")
+            in_state(page, "over")
+            shoot(page, f"{name}-{size_name}-over")
+            shown = numbers(page)
+            total = shown["total reward"]
+            assert float(shown["<b>half</b>"]) == float(shown["x"]) / 2 > 0
+            if name == "Film":  # 12 steps of 3 frames, at -1 each
+                assert (total, page.text_content("#best")) == ("-36", "-36")
+            assert page.text_content("#survived") == total
+            expect(page.locator("#detail")).to_contain_text(f"Total reward {total}.")
+            assert page.locator("#keys button").count() == (18 if name == "Walk" else 0)
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            assert page.evaluate("keys.getBoundingClientRect().bottom <= innerHeight")
+            page.close()
+
+
+def test_frames_that_are_drawn_again_are_rewarded_once(visit, server):
+    totals = visit(f"{server.url}healthz").evaluate(
+        """async () => {
+          const { Score } = await import("./score.js");
+          const names = ["score", "best", "bestName", "numbers"];
+          const score = new Score(Object.fromEntries(names.map((n) => [n, new Image()])));
+          const play = (indices, reward) => {
+            for (const index of indices) score.add({ index, reward });
+            score.show({ index: indices.at(-1), info: {} });
+            return score.summary;
+          };
+          score.newGame({ index: 0 });
+          const before = play([1, 2, 3, 4], 1);
+          score.resume({ index: 2 });
+          return [before, play([3, 4, 5], 10)];
+        }"""
+    )
+    assert totals == ["Total reward 4", "Total reward 32"]

@@ -1,7 +1,8 @@
 // A real-time session through a worldserve gateway, which reconnects by itself. Uses no DOM.
 
 import { Journal } from "./journal.js";
-import { decode, encode } from "./wire.js";
+import { Attempts, MOST_LOSSES, STEADY_MS, Setbacks } from "./retries.js";
+import { PlaySocket } from "./socket.js";
 
 /**
  * Messages keep the field names of world.proto.
@@ -11,11 +12,12 @@ import { decode, encode } from "./wire.js";
  *   takes_prompt: boolean, start_images: number, views: string[]}} World
  * @typedef {{input_wait: number, queue: number, model: number, encode: number, total: number}} Timings
  * @typedef {{index: number, data: Uint8Array<ArrayBuffer>, ended: boolean, input_id: number,
- *   tick: number, place: number, remaining: number, prompt_id: number, timings?: Timings}} Frame
+ *   tick: number, place: number, remaining: number, prompt_id: number, timings?: Timings,
+ *   reward?: number, info: Record<string, number>}} Frame
  * @typedef {{world: World, frame: Frame, seed: number | bigint, world_token: string,
  *   backups: boolean}} Opened
  * @typedef {{code: string, message: string, retry_ms?: number, input_id?: number,
- *   attempts?: number}} Problem
+ *   request_id?: number, attempts?: number}} Problem
  * @typedef {{seed?: number | bigint, prompt?: string, save?: Uint8Array, images?: Uint8Array[],
  *   view?: string}} Start
  * @typedef {{keys?: string[], mouse_x?: number, mouse_y?: number, prompt?: string}} Input
@@ -25,15 +27,23 @@ import { decode, encode } from "./wire.js";
  * @property {(frame: Frame) => void} frame Call `frameUsed` once for each.
  * @property {(problem: Problem) => void} rejected A request was refused; the session goes on.
  * @property {(problem: Problem) => void} retrying The server is full, loading or out of reach.
- * @property {(problem: Problem) => void} failed Nothing more happens until `connect` is called.
+ * @property {(problem: Problem) => void} failed Nothing more happens until `connect` is called. That
+ *   begins a new world, unless the session was only idle or its token was refused.
  */
 
 const FRAMES_ON_THEIR_WAY = 8, FEWEST_CREDITS = 3; // a credit is one step
-const OPEN_ATTEMPTS = 8; // without a wait: a balancer gives each to the next replica
-const FIRST_RETRY_MS = 100, LONGEST_RETRY_MS = 2000;
 const SILENCE_MS = 5000; // a socket that owes us frames for this long is dead
 const SLOW_MS = 60_000; // for a start or a slow world's step, which encoders or a CPU can hold up
 const LOST = { code: "UNAVAILABLE", message: "the connection was lost" };
+const WORLD_IS_KEPT = ["DEADLINE_EXCEEDED", "UNAUTHENTICATED"];
+
+export const State = Object.freeze({
+  CLOSED: "closed", // before `connect`, and after `close`
+  OPENING: "opening", // a try is under way
+  OPEN: "open",
+  WAITING: "waiting", // between tries
+  FAILED: "failed", // until `connect`
+});
 
 export class WorldConnection {
   /** The bearer token, if the server needs one. */
@@ -41,24 +51,21 @@ export class WorldConnection {
   #base;
   #listener;
   #options;
+  /** @type {(typeof State)[keyof typeof State]} */ #state = State.CLOSED;
   /** @type {import("./wire.js").Schema | undefined} */ #schema;
-  /** @type {WebSocket | undefined} */ #socket;
-  /** @type {Start[]} restarts that are not answered yet */ #restarts = [];
+  /** @type {PlaySocket | undefined} */ #socket;
+  /** @type {ReturnType<typeof setTimeout> | undefined} */ #retryTimer;
+  /** @type {Opened | undefined} the newest */ #opened;
   /** @type {WeakSet<Frame>} this socket's frames that end a step */ #owing = new WeakSet();
   #journal = new Journal();
-  /** @type {{resolve: (blob: Uint8Array) => void, reject: (why: Error) => void}[]} */ #saves = [];
-  /** @type {{resolve: (token: string) => void, reject: (why: Error) => void} | undefined} */ #fork;
-  /** @type {ReturnType<typeof setTimeout> | undefined} */ #timer;
+  #setbacks = new Setbacks();
+  #attempts = new Attempts();
   #worldToken = "";
-  #isOpen = false;
-  #paused = true;
-  #inputId = 0;
+  #requestId = 0;
+  #newest = 0; // the highest index received in this game
+  #openedAt = 0;
   #creditsOwed = 0;
-  #creditWindow = FEWEST_CREDITS;
   #silenceMs = SLOW_MS;
-  #attempts = 0;
-  #failures = 0;
-  #faults = 0; // of servers, since the last backup
 
   /**
    * The world begins paused.
@@ -74,31 +81,22 @@ export class WorldConnection {
     this.#worldToken = options.worldToken ?? "";
   }
 
-  async connect() {
-    this.#drop();
-    try {
-      this.#schema ??= await (await fetch(new URL("schema.json", this.#base))).json();
-    } catch {
-      return this.#end(LOST);
-    }
-    const url = new URL("ws", this.#base);
-    url.protocol = url.protocol.replace("http", "ws");
-    const token = btoa(String.fromCharCode(...new TextEncoder().encode(this.token)));
-    const bearer = `bearer.${token.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "")}`;
-    const socket = (this.#socket = new WebSocket(url, ["worldserve.v1", ...(token ? [bearer] : [])]));
-    socket.binaryType = "arraybuffer";
-    socket.onopen = () => (this.#open(), this.#expectAnswer(SLOW_MS));
-    socket.onmessage = (event) => this.#receive(new Uint8Array(event.data));
-    socket.onclose = () => this.#end(LOST);
-    this.#expectAnswer(SILENCE_MS);
+  get state() {
+    return this.#state;
+  }
+
+  connect() {
+    this.#setbacks.clear();
+    this.#attempts = new Attempts();
+    return this.#dial();
   }
 
   /** Frees the slot at once. */
   close() {
     this.#send({ close: {} });
-    this.#worldToken = "";
-    this.#journal.begin(undefined);
-    this.#drop();
+    this.#enter(State.CLOSED);
+    this.#forgetWorld();
+    for (const { reject } of this.#journal.unanswered.splice(0)) reject?.(new Error("the world is closed"));
   }
 
   /**
@@ -106,38 +104,34 @@ export class WorldConnection {
    * @param {Input} input
    */
   input(input) {
-    this.#send({ input: { ...input, id: ++this.#inputId } });
-    if (input.prompt !== undefined) this.#journal.prompted(this.#inputId, input.prompt);
-    return this.#inputId;
+    const { held, unanswered } = this.#journal, { keys = [], prompt } = input, id = ++held.id;
+    const requestId = this.#send({ input: { ...input, id } });
+    // Or the server refuses them, and the keys before stay down.
+    if (keys.every((key) => this.#opened?.world.keys.some(({ name }) => name === key))) held.keys = keys;
+    if (prompt !== undefined) unanswered.push({ id: requestId, input: { id, prompt } });
+    return id;
   }
 
   /** @param {boolean} paused */
   pause(paused) {
-    this.#paused = paused;
+    this.#journal.paused = paused;
     this.#send({ pause: paused });
-    if (this.#isOpen) this.#expectFrames();
+    this.#expectAnswer();
   }
 
   /** @param {Start} start */
   restart(start = {}) {
-    this.#restarts.push(start);
-    this.#send({ restart: start });
-    if (this.#isOpen) this.#expectFrames();
+    this.#keep({ restart: start });
   }
 
   /** @returns {Promise<Uint8Array>} */
   save() {
-    if (!this.#isOpen) return Promise.reject(new Error(LOST.message));
-    this.#send({ save: {} });
-    return new Promise((resolve, reject) => this.#saves.push({ resolve, reject }));
+    return this.#ask({ save: {} });
   }
 
   /** @returns {Promise<string>} The token of an exact copy, to be opened within 30 s. */
   fork() {
-    // A refusal does not say which request it answers, so no other may be waiting.
-    if (!this.#isOpen || this.#fork || this.#restarts.length) return Promise.reject(new Error("the world is not ready"));
-    this.#send({ fork: {} });
-    return new Promise((resolve, reject) => (this.#fork = { resolve, reject }));
+    return this.#ask({ fork: {} });
   }
 
   /**
@@ -150,10 +144,55 @@ export class WorldConnection {
     this.#creditsOwed = 0;
   }
 
+  get #creditWindow() {
+    const steps = FRAMES_ON_THEIR_WAY / (this.#opened?.world.frames_per_step ?? 1);
+    return Math.max(FEWEST_CREDITS, Math.floor(steps));
+  }
+
+  /** @param {Record<string, unknown>} request */
+  #send(request) {
+    const id = ++this.#requestId;
+    if (this.#state === State.OPEN) this.#socket?.send({ id, ...request });
+    return id;
+  }
+
+  /** @param {Omit<import("./journal.js").Request, "id">} request It goes to each new socket until it is answered. */
+  #keep(request) {
+    this.#journal.unanswered.push({ id: this.#send(request), ...request });
+    this.#expectAnswer();
+  }
+
+  /** @param {{save?: {}, fork?: {}}} request */
+  #ask(request) {
+    if (this.#state === State.CLOSED || this.#state === State.FAILED) return Promise.reject(new Error(LOST.message));
+    return new Promise((resolve, reject) => this.#keep({ ...request, resolve, reject }));
+  }
+
+  /** @param {(typeof State)[keyof typeof State]} state Any but OPEN, so the socket goes. */
+  #enter(state) {
+    this.#state = state;
+    clearTimeout(this.#retryTimer);
+    this.#socket?.close();
+    this.#socket = undefined;
+  }
+
+  async #dial() {
+    this.#enter(State.OPENING);
+    this.#schema ??= await fetch(new URL("schema.json", this.#base)).then((reply) => reply.json()).catch(() => {});
+    if (this.#state !== State.OPENING || this.#socket) return; // closed or connected meanwhile
+    if (!this.#schema) return this.#end(LOST);
+    this.#socket = new PlaySocket(this.#base, this.token, this.#schema, {
+      accepted: () => this.#open(),
+      received: (response) => (this.#receive(response), this.#expectAnswer()),
+      lost: () => this.#end(LOST),
+    });
+    this.#socket.expectAnswer(SILENCE_MS);
+  }
+
   #open() {
     const { codec = "jpeg", quality, backups = true, start } = this.#options;
     const enums = this.#schema?.enums ?? {};
-    this.#send({
+    this.#socket?.send({
       open: {
         mode: enums.MODE_REALTIME,
         codec: enums[`CODEC_${codec.toUpperCase()}`],
@@ -163,117 +202,129 @@ export class WorldConnection {
         world_token: this.#worldToken,
         start: this.#worldToken ? this.#journal.start : start,
       },
-    }, true);
+    });
+    this.#socket?.expectAnswer(SLOW_MS);
   }
 
-  /** @param {Uint8Array} bytes */
-  #receive(bytes) {
-    if (!this.#schema) return;
-    const { opened, frame, backup, saved, forked, rejected, failed } = decode(this.#schema, "PlayResponse", bytes);
-    if (failed) return this.#end(failed);
-    if (frame) this.#frame(frame);
-    if (opened) this.#opened(opened);
+  /** @param {any} response */
+  #receive({ opened, frame, backup, saved, forked, rejected, failed }) {
+    if (failed) this.#end(failed);
+    if (opened) this.#begin(opened);
+    if (frame) this.#addFrame(frame);
     if (backup) this.#journal.addPiece(backup);
-    if (backup?.last) this.#faults = 0;
-    if (saved) this.#journal.saved(saved.blob);
-    if (saved?.draining) return this.#end(LOST);
-    if (saved) this.#saves.shift()?.resolve(saved.blob);
-    if (this.#fork && (forked || rejected?.input_id === 0)) {
-      if (forked) this.#fork.resolve(forked.world_token);
-      else this.#fork.reject(new Error(rejected.message));
-      return void (this.#fork = undefined);
+    if (rejected) this.#refuse(rejected);
+    if (forked) this.#answer("fork")?.resolve?.(forked.world_token);
+    if (saved) this.#journal.begin({ save: saved.blob });
+    if (saved?.draining) (this.#setbacks.losses = 0), this.#end(LOST);
+    else if (saved) this.#answer("save")?.resolve?.(saved.blob);
+  }
+
+  /** @param {"restart" | "save" | "fork"} kind */
+  #answer(kind) {
+    this.#setbacks.clear();
+    return this.#journal.answer(kind);
+  }
+
+  /** @param {Problem} problem */
+  #refuse(problem) {
+    this.#setbacks.clear();
+    const reject = this.#journal.refuse(problem)?.reject;
+    if (reject) reject(Object.assign(new Error(problem.message), { code: problem.code }));
+    else this.#listener.rejected(problem);
+  }
+
+  /** @param {Problem} problem */
+  #refuseAll(problem) {
+    for (const { id, input } of this.#journal.unanswered) {
+      this.#refuse({ ...problem, request_id: id, input_id: input?.id ?? 0 });
     }
-    if (rejected?.input_id) this.#journal.refused(rejected.input_id);
-    else if (rejected) this.#restarts.shift();
-    if (rejected) this.#listener.rejected(rejected);
-    if (this.#isOpen) this.#expectFrames();
   }
 
   /** @param {Frame} frame */
-  #frame(frame) {
+  #addFrame(frame) {
     const stepMs = (frame.timings?.total ?? 0) / 1000;
     this.#silenceMs = SILENCE_MS + 3 * stepMs;
     this.#journal.see(frame);
+    if (!this.#opened?.backups) this.#journal.begin(undefined);
+    // Frames also come while a request waits that may break this stream too.
+    if (frame.index > this.#newest && !this.#journal.unanswered.length) this.#setbacks.clear();
+    this.#newest = Math.max(this.#newest, frame.index);
     if (!frame.remaining) this.#owing.add(frame);
     this.#listener.frame(frame);
   }
 
   /** @param {Opened} opened */
-  #opened(opened) {
-    const how = this.#isOpen ? "restarted" : this.#worldToken ? "resumed" : "new";
-    const journal = this.#journal, prompt = journal.resume(opened.backups);
-    if (how !== "resumed") {
-      const start = (how === "new" ? this.#options.start : this.#restarts.shift()) ?? {};
-      journal.begin(start.save ? start : { ...start, seed: opened.seed });
-    }
+  #begin(opened) {
+    const how = this.#state === State.OPEN ? "restarted" : this.#worldToken ? "resumed" : "new";
+    const hasMoved = opened.world_token !== this.#worldToken;
+    this.#opened = opened;
     this.#worldToken = opened.world_token;
     this.#silenceMs = SLOW_MS; // until a step shows how long they take
-    if (!this.#isOpen) {
-      this.#isOpen = true;
-      this.#failures = this.#attempts = this.#creditsOwed = 0;
-      this.#owing = new WeakSet();
-      const steps = Math.floor(FRAMES_ON_THEIR_WAY / opened.world.frames_per_step);
-      this.#creditWindow = Math.max(FEWEST_CREDITS, steps);
-      this.#send({ pause: this.#paused });
-      if (prompt && how === "resumed") this.#send({ input: prompt });
-      this.#send({ credit: this.#creditWindow });
-      for (const restart of this.#restarts) this.#send({ restart });
+    if (how !== "resumed") {
+      const start = (how === "new" ? this.#options.start : this.#answer("restart")?.restart) ?? {};
+      this.#journal.begin(start.save ? start : { ...start, seed: opened.seed });
+      this.#newest = opened.frame.index;
     }
+    if (how !== "restarted") this.#catchUp(opened.frame, hasMoved);
     this.#listener.opened(opened, how);
+  }
+
+  /**
+   * @param {Frame} latest
+   * @param {boolean} hasMoved
+   */
+  #catchUp(latest, hasMoved) {
+    this.#state = State.OPEN;
+    this.#openedAt = performance.now();
+    this.#attempts = new Attempts();
+    this.#creditsOwed = 0;
+    this.#owing = new WeakSet();
+    if (!hasMoved) this.#journal.see(latest);
+    for (const request of this.#journal.resume(hasMoved)) this.#send(request);
+    this.#send({ pause: this.#journal.paused });
+    this.#send({ input: this.#journal.held });
+    this.#send({ credit: this.#creditWindow });
   }
 
   /** @param {Problem} problem */
   #end(problem) {
-    const wasResuming = !this.#isOpen && Boolean(this.#worldToken);
-    this.#drop();
-    // A world that a server fails on twice may be the cause, and would bring down them all.
-    const isSuspect = problem.code === "INTERNAL" && ++this.#faults > 1;
-    const isGone = wasResuming && ["NOT_FOUND", "INVALID_ARGUMENT"].includes(problem.code);
-    if (isSuspect || !(isGone || problem.code === "UNAVAILABLE" || problem.retry_ms)) {
-      return this.#listener.failed(problem);
+    const wasOpen = this.#state === State.OPEN, setbacks = this.#setbacks, { paused, unanswered } = this.#journal;
+    // A gateway that takes the socket and hangs up without a word may do so for ever, as for a start that is too large.
+    const broke = wasOpen || (problem === LOST && this.#socket?.wasAccepted);
+    this.#enter(State.WAITING);
+    const search = this.#worldToken && !wasOpen ? this.#attempts.search(problem) : undefined;
+    if (!search && !setbacks.allowsRetry(problem)) return this.#fail(problem);
+    if (search === "gone") this.#forgetWorld();
+    if (wasOpen && paused && !unanswered.length && performance.now() - this.#openedAt > STEADY_MS) setbacks.losses = 0;
+    if (broke && ++setbacks.losses >= MOST_LOSSES) {
+      problem = { ...LOST, message: `the connection broke ${MOST_LOSSES} times in a row` };
+      if (!wasOpen || !unanswered.length) return this.#fail(problem);
+      this.#refuseAll(problem);
+      if (this.#state !== State.WAITING) return; // the listener has closed it
     }
-    this.#attempts += problem.attempts || 1;
-    if (this.#attempts < OPEN_ATTEMPTS) {
-      if (!wasResuming && this.#worldToken) this.#listener.retrying(problem);
-      return void this.connect();
-    }
-    if (isGone) this.#worldToken = "";
-    if (!this.#worldToken) this.#attempts = 0; // a newcomer tries every replica after each wait
-    const backoff = Math.min(FIRST_RETRY_MS * 2 ** this.#failures++, LONGEST_RETRY_MS);
-    const wait = this.#worldToken ? backoff : problem.retry_ms || backoff;
-    this.#timer = setTimeout(() => this.connect(), wait * (0.75 + Math.random() / 2));
-    this.#listener.retrying(problem);
+    const wait = wasOpen ? 0 : this.#attempts.waitAfter(problem, Boolean(this.#worldToken));
+    if (wait) this.#retryTimer = setTimeout(() => this.#dial(), wait);
+    else this.#dial(); // a hidden tab's timers are slow
+    if (wait || wasOpen) this.#listener.retrying(problem);
   }
 
-  #drop() {
-    clearTimeout(this.#timer);
-    if (this.#socket) this.#socket.onopen = this.#socket.onmessage = this.#socket.onclose = null;
-    this.#socket?.close();
-    this.#socket = undefined;
-    this.#isOpen = false;
-    for (const { reject } of this.#saves.splice(0)) reject(new Error(LOST.message));
-    this.#fork?.reject(new Error(LOST.message));
-    this.#fork = undefined;
+  /** @param {Problem} problem */
+  #fail(problem) {
+    this.#enter(State.FAILED);
+    if (!WORLD_IS_KEPT.includes(problem.code)) this.#forgetWorld();
+    this.#refuseAll(problem);
+    this.#listener.failed(problem);
   }
 
-  #expectFrames() {
-    clearTimeout(this.#timer);
-    if (this.#restarts.length) this.#expectAnswer(SLOW_MS);
-    else if (!this.#paused) this.#expectAnswer(this.#silenceMs);
+  #forgetWorld() {
+    this.#worldToken = "";
+    this.#journal.begin(undefined);
   }
 
-  /** @param {number} ms */
-  #expectAnswer(ms) {
-    clearTimeout(this.#timer);
-    const unsent = this.#socket?.bufferedAmount ?? 0;
-    const isUploading = () => (this.#socket?.bufferedAmount ?? 0) < unsent;
-    this.#timer = setTimeout(() => (isUploading() ? this.#expectAnswer(ms) : this.#end(LOST)), ms);
-  }
-
-  /** @param {object} request */
-  #send(request, isFirst = false) {
-    if (this.#schema && (this.#isOpen || isFirst)) {
-      this.#socket?.send(encode(this.#schema, "PlayRequest", request));
-    }
+  #expectAnswer() {
+    if (this.#state !== State.OPEN) return;
+    const journal = this.#journal, awaitsCopy = journal.awaits("save") || journal.awaits("fork");
+    const isSlow = journal.awaits("restart") || (journal.paused && awaitsCopy);
+    this.#socket?.expectAnswer(isSlow ? SLOW_MS : journal.paused ? 0 : this.#silenceMs);
   }
 }

@@ -1,66 +1,89 @@
-// What a page keeps so that its world can go on anywhere: a start, and the prompt that it lacks.
+// What a client keeps so that its world can go on anywhere: a start, and the requests since.
 
-/** @import {Frame, Start} from "./connection.js" */
-/** @typedef {{id: number, prompt: string}} Prompt */
+/** @import {Frame, Problem, Start} from "./connection.js" */
+/**
+ * A PlayRequest, and who waits for its answer.
+ * @typedef {{id: number, input?: {id: number, prompt: string}, restart?: Start, save?: {}, fork?: {},
+ *   resolve?: (answer: any) => void, reject?: (why: Error) => void}} Request
+ */
 import { join } from "./wire.js";
 
+/** Of inputs it keeps prompts and held keys only: presses belong to a moment that is past. */
 export class Journal {
   /** @type {Start | undefined} undefined when the world has run on with no backups */ start;
+  /** @type {Request[]} */ unanswered = [];
+  /** @type {{id: number, keys: string[]}} with the newest input's id */ held = { id: 0, keys: [] };
+  paused = true;
+  /** @type {Request[]} prompts, since `start` */ #applied = [];
   /** @type {Uint8Array[]} */ #pieces = [];
-  /** @type {Prompt[]} those that `start` does not hold */ #prompts = [];
-  #applied = 0; // the id of the last prompt that a frame showed
-  #covered = 0; // and of the last that the arriving backup holds
-  #hasBackups = false;
+  #covered = 0; // of those applied, by the backup that is arriving
 
   /** @param {Start | undefined} start */
   begin(start) {
     this.start = start;
+    this.#applied = [];
     this.#pieces = [];
-    this.#prompts = [];
-  }
-
-  /**
-   * Called at each `opened`. Returns the prompt that the world may lack.
-   * @param {boolean} hasBackups
-   */
-  resume(hasBackups) {
-    this.#hasBackups = hasBackups;
-    this.#pieces = [];
-    this.#applied = 0;
-    return this.#prompts.at(-1);
-  }
-
-  /**
-   * @param {number} id
-   * @param {string} prompt
-   */
-  prompted(id, prompt) {
-    this.#prompts.push({ id, prompt });
-  }
-
-  /** @param {number} id */
-  refused(id) {
-    this.#prompts = this.#prompts.filter((each) => each.id !== id);
-  }
-
-  /** @param {Frame} frame */
-  see(frame) {
-    this.#applied = frame.prompt_id;
-    if (!this.#hasBackups) this.start = undefined;
   }
 
   /** @param {{kept: {offset: number, length: number}[], piece: Uint8Array, last: boolean}} backup */
   addPiece({ kept, piece, last }) {
-    if (!this.#pieces.length) this.#covered = this.#applied;
+    if (!this.#pieces.length) this.#covered = this.#applied.length;
     const previous = this.start?.save ?? new Uint8Array();
     this.#pieces.push(...kept.map(({ offset, length }) => previous.subarray(offset, offset + length)), piece);
-    if (last) this.saved(join(this.#pieces), this.#covered);
+    if (!last) return;
+    const since = this.#applied.slice(this.#covered);
+    this.begin({ save: join(this.#pieces) });
+    this.#applied = since;
   }
 
-  /** @param {Uint8Array} save */
-  saved(save, covered = this.#applied) {
-    this.start = { save };
+  /**
+   * A step's last frame answers the prompts that it applied.
+   * @param {Frame} frame
+   */
+  see({ remaining, prompt_id }) {
+    if (remaining) return;
+    for (const request of this.unanswered) {
+      if (request.restart) break; // what follows is for the next world
+      if (request.input && request.input.id <= prompt_id) this.#applied.push(request);
+    }
+    this.unanswered = this.unanswered.filter((request) => !this.#applied.includes(request));
+  }
+
+  /** @param {"restart" | "save" | "fork"} kind */
+  awaits(kind) {
+    return this.unanswered.some((request) => request[kind]);
+  }
+
+  /**
+   * Take off the oldest request of this kind: only refusals come out of order.
+   * @param {"restart" | "save" | "fork"} kind
+   */
+  answer(kind) {
+    const place = this.unanswered.findIndex((request) => request[kind]);
+    if (place < 0) return undefined;
+    // Prompts that still waited at a restart were meant for the old world.
+    return (kind === "restart" ? this.unanswered.splice(0, place + 1) : this.unanswered.splice(place, 1)).at(-1);
+  }
+
+  /**
+   * Take off the refused request. An older server quotes only inputs, and otherwise means the oldest other.
+   * @param {Problem} problem
+   */
+  refuse({ request_id, input_id }) {
+    const refused = this.unanswered.find(({ id, input }) =>
+      request_id ? id === request_id : (input?.id ?? 0) === input_id);
+    this.unanswered = this.unanswered.filter((request) => request !== refused);
+    return refused;
+  }
+
+  /**
+   * The requests that a new stream has to be sent, in order.
+   * @param {boolean} fromStart
+   */
+  resume(fromStart) {
     this.#pieces = [];
-    this.#prompts = this.#prompts.filter(({ id }) => id > covered);
+    const requests = [...(fromStart ? this.#applied.splice(0) : []), ...this.unanswered];
+    const prompt = requests.filter(({ input }) => input).at(-1);
+    return (this.unanswered = requests.filter((request) => !request.input || request === prompt));
   }
 }

@@ -2,9 +2,10 @@
 
 /** @import {Frame, Opened, Problem, Start, World} from "./connection.js" */
 import { lastFrames } from "./clips.js";
-import { WorldConnection } from "./connection.js";
+import { State as ConnectionState, WorldConnection } from "./connection.js";
 import { Controls, isTyping, keyLabel } from "./controls.js";
 import { Panel } from "./panel.js";
+import { Score } from "./score.js";
 import { Screen } from "./screen.js";
 
 /** @typedef {"waiting" | "locked" | "stopped" | "ready" | "playing" | "paused" | "over"} State */
@@ -22,15 +23,18 @@ const seed = /^\d+$/.test(query.get("seed") ?? "") ? BigInt(query.get("seed") ??
 /** @type {State} */ let state = "waiting";
 /** @type {State} what to return to after a lost connection */ let gameState = "ready";
 /** @type {World | undefined} */ let world;
-let changedAt = 0, paintedAt = 0, survived = 0, best = 0, noticeTimer = 0;
+let changedAt = 0, paintedAt = 0, survived = 0, noticeTimer = 0;
 /** @type {Start} how the next game begins */ let setup = { seed };
 /** @type {Start | undefined} until it is answered, frames of the old game may come */ let restarting;
 let sentPrompt = { id: 0, prompt: "" }; // until a frame shows it
 
 const panel = new Panel(element("panel"));
+const score = new Score({
+  score: element("survived"), best: element("best"), bestName: element("best-name"), numbers: element("numbers"),
+});
 const connection = new WorldConnection(
   new URL(".", location.href),
-  { opened, frame: (frame) => screen.add(frame), rejected, retrying, failed },
+  { opened, frame: (frame) => (score.add(frame), screen.add(frame)), rejected, retrying, failed },
   {
     codec: query.get("codec") === "png" ? "png" : "jpeg",
     quality: 95,
@@ -71,7 +75,7 @@ function enter(next) {
     ready: [world?.title, restarting ? "Making the world…" : `${press} to start`],
     playing: [],
     paused: ["Paused", `${press} to go on`],
-    over: ["Game over", `${survived} frames survived. ${press} to play again`],
+    over: ["Game over", `${score.summary}. ${press} to play again`],
   };
   show((gameState = next), ...words[next]);
   connection.pause(next !== "playing");
@@ -120,13 +124,14 @@ function opened(message, how) {
   if (how === "restarted" && !restarting?.save) setup = restarting ?? setup;
   if (how === "restarted") restarting = undefined;
   element("view").value = setup.view ?? message.world.views[0];
+  if (how === "resumed") score.resume(message.frame);
+  else score.newGame(message.frame);
   screen.begin(message.world, message.frame);
   if (how === "restarted") return void (state === "ready" && enter("ready"));
   // After a real outage the player is no longer braced for the next pipe.
   const interrupted = performance.now() - paintedAt > 2000 || document.hidden;
   if (how === "new" || gameState === "ready") enter("ready");
   else enter(gameState === "over" ? "over" : gameState === "playing" && !interrupted ? "playing" : "paused");
-  controls.sendHeld();
 }
 
 /** @param {World} description */
@@ -160,9 +165,8 @@ function painted(frame, arrived) {
     awaitPrompt(0);
   }
   if (state === "over" || restarting) return;
-  best = Math.max(best, (survived = frame.index));
-  element("survived").textContent = survived;
-  element("best").textContent = best;
+  survived = frame.index;
+  score.show(frame);
   if (frame.ended && isConnected()) enter("over");
 }
 
@@ -171,7 +175,8 @@ function rejected(problem) {
   if (restarting && !problem.input_id) {
     restarting = undefined;
     element("view").value = setup.view ?? world?.views[0];
-    enter(survived ? "paused" : "ready");
+    gameState = survived ? "paused" : "ready";
+    if (connection.state === ConnectionState.OPEN) enter(gameState);
   }
   if (problem.input_id === sentPrompt.id) awaitPrompt(0);
   notice(`That did not work: ${problem.message}.`);

@@ -10,6 +10,9 @@ const VARINT_TYPES = ["bool", "enum", "uint32", "uint64"];
 /** @type {Record<string, unknown>} */
 const DEFAULTS = { bool: false, string: "", bytes: new Uint8Array() };
 
+/** @param {Field} field A map travels as a list of entries. */
+const isMap = ({ repeated, type }) => repeated && type.endsWith("Entry");
+
 /** @param {number | bigint | boolean} number */
 function varint(number) {
   const bytes = [];
@@ -57,7 +60,8 @@ function encodeField(schema, { number, type }, value) {
 }
 
 /**
- * Integers are numbers, or bigints where a number would not hold them. Unknown fields are skipped.
+ * Integers are numbers, or bigints where a number would not hold them. Maps are objects.
+ * Unknown fields are skipped.
  * @param {Schema} schema
  * @param {string} type
  * @param {Uint8Array} bytes
@@ -91,6 +95,9 @@ export function decode(schema, type, bytes) {
     const value = decodeValue(schema, field.type, raw);
     if (field.repeated) message[field.name].push(value);
     else message[field.name] = value;
+  }
+  for (const { name } of fields.filter(isMap)) {
+    message[name] = Object.fromEntries(message[name].map((/** @type {any} */ { key, value }) => [key, value]));
   }
   return message;
 }

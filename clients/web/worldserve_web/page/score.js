@@ -1,0 +1,76 @@
+// A game's score, which is the model's total reward or else the frames survived, and its named numbers.
+
+/** @import {Frame} from "./connection.js" */
+
+const FRAMES_KEPT = 1024; // further than a world goes back when it moves to another server
+const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2, useGrouping: false });
+const SMALL_NUMBER = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
+
+/** @param {number} value */
+const format = (value) => (Math.abs(value) < 0.1 ? SMALL_NUMBER : NUMBER).format(value);
+
+export class Score {
+  /** @type {Map<number, number>} the total reward at each recent frame's index */ #totals = new Map();
+  #total = 0;
+  #shown = 0;
+  #bestBefore = -Infinity; // of earlier games; rewards can be negative
+  #hasRewards = false;
+  #hasPlayed = false;
+  #elements;
+
+  /** @param {Record<"score" | "best" | "bestName" | "numbers", HTMLElement>} elements */
+  constructor(elements) {
+    this.#elements = elements;
+  }
+
+  get summary() {
+    return this.#hasRewards ? `Total reward ${format(this.#shown)}` : `${this.#shown} frames survived`;
+  }
+
+  /**
+   * A save does not hold the reward so far, so a loaded game also counts from 0.
+   * @param {Frame} first
+   */
+  newGame(first) {
+    if (this.#hasPlayed) this.#bestBefore = Math.max(this.#bestBefore, this.#shown);
+    this.#totals = new Map([[first.index, (this.#total = 0)]]);
+    this.#hasPlayed = false;
+  }
+
+  /**
+   * For a resumed world's latest frame, which may or may not have come before.
+   * @param {Frame} latest
+   */
+  resume(latest) {
+    if (!this.#totals.has(latest.index)) this.add(latest);
+  }
+
+  /**
+   * For every frame, as not all are painted. One that is drawn again replaces its earlier reward.
+   * @param {Frame} frame
+   */
+  add({ index, reward }) {
+    this.#hasPlayed = true;
+    this.#hasRewards ||= reward !== undefined;
+    this.#totals.set(index, (this.#total = (this.#totals.get(index - 1) ?? this.#total) + (reward ?? 0)));
+    this.#totals.delete(index - FRAMES_KEPT);
+  }
+
+  /** @param {Frame} frame */
+  show({ index, info }) {
+    const { score, best, bestName, numbers } = this.#elements;
+    this.#shown = this.#hasRewards ? (this.#totals.get(index) ?? this.#total) : index;
+    score.textContent = format(this.#shown);
+    score.title = this.#hasRewards ? "Total reward" : "Frames survived";
+    best.textContent = format(Math.max(this.#bestBefore, this.#shown));
+    bestName.textContent = this.#hasRewards ? "best reward" : "best run";
+    const rows = Object.entries(info).sort(([a], [b]) => a.localeCompare(b));
+    if (this.#hasRewards) rows.unshift(["total reward", this.#shown]);
+    numbers.replaceChildren(...rows.map(([name, value]) => {
+      const row = document.createElement("div");
+      row.appendChild(document.createElement("dt")).textContent = name;
+      row.appendChild(document.createElement("dd")).textContent = format(value);
+      return row;
+    }));
+  }
+}

@@ -1,0 +1,50 @@
+// One WebSocket to a gateway: messages in and out, and a watch for silence.
+
+/** @import {Schema} from "./wire.js" */
+import { decode, encode } from "./wire.js";
+
+export class PlaySocket {
+  wasAccepted = false;
+  #socket;
+  #schema;
+  #lost;
+  /** @type {ReturnType<typeof setTimeout> | undefined} */ #timer;
+
+  /**
+   * @param {string | URL} base
+   * @param {string} token
+   * @param {Schema} schema
+   * @param {{accepted: () => void, received: (response: any) => void, lost: () => void}} listener
+   */
+  constructor(base, token, schema, { accepted, received, lost }) {
+    const url = new URL("ws", base);
+    url.protocol = url.protocol.replace("http", "ws");
+    const encoded = btoa(String.fromCharCode(...new TextEncoder().encode(token)));
+    const bearer = `bearer.${encoded.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "")}`;
+    const socket = (this.#socket = new WebSocket(url, ["worldserve.v1", ...(token ? [bearer] : [])]));
+    socket.binaryType = "arraybuffer";
+    socket.onopen = () => ((this.wasAccepted = true), accepted());
+    socket.onmessage = (event) => received(decode(schema, "PlayResponse", new Uint8Array(event.data)));
+    socket.onclose = socket.onerror = this.#lost = lost; // Node.js has only an error for a refused connection
+    this.#schema = schema;
+  }
+
+  /** @param {object} request */
+  send(request) {
+    this.#socket.send(encode(this.#schema, "PlayRequest", request));
+  }
+
+  /** @param {number} ms The socket is lost unless this is called again by then; 0 is never. */
+  expectAnswer(ms) {
+    clearTimeout(this.#timer);
+    const unsent = this.#socket.bufferedAmount;
+    const isUploading = () => this.#socket.bufferedAmount < unsent;
+    if (ms) this.#timer = setTimeout(() => (isUploading() ? this.expectAnswer(ms) : this.#lost()), ms);
+  }
+
+  close() {
+    clearTimeout(this.#timer);
+    this.#socket.onopen = this.#socket.onmessage = this.#socket.onclose = this.#socket.onerror = null;
+    this.#socket.close();
+  }
+}
