@@ -102,6 +102,7 @@ class SlotModel(ABC, Generic[PreparedStart, PreparedPrompt]):
     session_bytes = 0
     step_flops = 0.0  # for one world, once its memory is full
     runs_on = ""  # the device and precision, in words, if they are not those that were asked for
+    fingerprint = ""  # a digest of the weights, for `Describe` and the metrics
 
     @abstractmethod
     def open(self, slot: int, start: Start[PreparedStart]) -> tuple[int, Picture]:

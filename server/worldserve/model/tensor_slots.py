@@ -57,7 +57,7 @@ class TensorSlots(SlotModel):
         self._runtime = runner.runtime
         self._draw: Draw = runner.draw
         self.runs_on = str(replace(self._runtime, compile=runtime.compile and model.compile_step))
-        self._fingerprint = hashlib.sha256(f"{weights};{runner.pool.layout}".encode()).hexdigest()[
+        self.fingerprint = hashlib.sha256(f"{weights};{runner.pool.layout}".encode()).hexdigest()[
             :32
         ]
         self._sessions: dict[int, TensorSession] = {}
@@ -128,7 +128,7 @@ class TensorSlots(SlotModel):
         session = self._sessions[slot]
         header = _Header(
             model=self.description.name,
-            fingerprint=self._fingerprint,
+            fingerprint=self.fingerprint,
             seed=session.seed,
             index=session.latest.index,
             ended=session.latest.ended,
@@ -177,7 +177,7 @@ class TensorSlots(SlotModel):
 
     def _restore(self, slot: int, blob: bytes) -> TensorSession:
         description = self.description
-        header, arrays = saves.read(blob, _Header, description.name, self._fingerprint)
+        header, arrays = saves.read(blob, _Header, description.name, self.fingerprint)
         if {name: (array.dtype.name, array.shape) for name, array in arrays.items()} != {
             "state": ("uint8", (self.session_bytes,)),
             "image": ("uint8", (description.height, description.width, 3)),

@@ -166,7 +166,7 @@ def test_a_bad_save_is_refused_by_name_and_spoils_nothing(model, device):
     other.open(0, Start())
     model.open(0, Start())
     blob = model.save(0)
-    kept = saves.read_save(blob, "", model._fingerprint, model._sizes)
+    kept = saves.read_save(blob, "", model.fingerprint, model._sizes)
     header, recent = kept.header.model_dump(), kept.recent
     refusals = {
         "another model": other.save(0),

@@ -54,7 +54,7 @@ class PixelModel(SlotModel):
     ) -> None:
         config, sizes = checkpoint.config, checkpoint.config.network
         self._checkpoint, self._sizes, self._runtime = checkpoint, sizes, runtime
-        self._fingerprint = checkpoint.fingerprint
+        self.fingerprint = checkpoint.fingerprint
         self.description = Description(
             name=config.name,
             title=config.world.title,
@@ -132,7 +132,7 @@ class PixelModel(SlotModel):
         world = self._worlds[slot]
         header = saves.Header(
             model=self.description.name,
-            fingerprint=self._fingerprint,
+            fingerprint=self.fingerprint,
             seed=world.seed,
             index=world.index,
             frames_without_player=world.frames_without_player,
@@ -155,9 +155,7 @@ class PixelModel(SlotModel):
     def _begin(self, start: Start) -> _Session:
         memory = self._sizes.memory
         if start.save is not None:
-            save = saves.read_save(
-                start.save, self.description.name, self._fingerprint, self._sizes
-            )
+            save = saves.read_save(start.save, self.description.name, self.fingerprint, self._sizes)
             kept = save.header.model_dump(
                 include={"seed", "index", "frames_without_player", "ended"}
             )

@@ -61,7 +61,7 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
     @torch.no_grad()
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, slots: int | None = None) -> None:
         config, device = checkpoint.config, runtime.device
-        self._config, self._runtime, self._fingerprint = config, runtime, checkpoint.fingerprint
+        self._config, self._runtime, self.fingerprint = config, runtime, checkpoint.fingerprint
         self.description, self.controls = describe(config), Controls(config)
         self.noise: Noise = partial(chunk_noise, config)
         self.steps_to_fill = -(-config.window // CHUNK)
@@ -161,7 +161,7 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         self.worlds[target] = self.worlds[source].fork(target)
 
     def save(self, slot: int) -> bytes:
-        return to_save(self.worlds[slot].state, self._config, self._fingerprint)
+        return to_save(self.worlds[slot].state, self._config, self.fingerprint)
 
     def close(self, slot: int) -> None:
         self.worlds.pop(slot, None)
