@@ -1,6 +1,8 @@
 """The `worldserve` command. Each command imports its heavy parts only when it runs."""
 
+import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -16,7 +18,10 @@ from worldserve.cli import (
     serve,
     train,
 )
+from worldserve.cli.variables import PREFIX, check_variables, drop_service_urls
 from worldserve.errors import WorldserveError
+from worldserve.logs import log_as_json
+from worldserve.version import VERSION
 
 app = typer.Typer(
     help="Serve, measure and train real-time world models.",
@@ -24,7 +29,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_FROM_ENVIRONMENT = {"auto_envvar_prefix": "WORLDSERVE"}
+_FROM_ENVIRONMENT = {"auto_envvar_prefix": PREFIX}
 app.command(context_settings=_FROM_ENVIRONMENT)(serve.serve)
 app.command(context_settings=_FROM_ENVIRONMENT)(gateway.gateway)
 app.command()(play.play)
@@ -35,6 +40,25 @@ app.command()(record.record)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("import")(importing.import_model)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"worldserve {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    if context.invoked_subcommand in ("serve", "gateway"):
+        log_as_json()
+        drop_service_urls(os.environ)
+        check_variables(app, os.environ)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import typer
 
 from worldserve.addresses import join_address, listen
 from worldserve.cli import options
-from worldserve.logs import log_as_json
+from worldserve.gateway.origins import read_origin
 from worldserve.service.access import Access, Tls
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ def gateway(
     from worldserve.gateway.replicas import split_servers
 
     split_servers(server)  # refused before it is announced
-    log_as_json()
     settings = gateway_settings(
         server, host, token_file, open_access, tls_cert, tls_key, allow_origin, server_tls
     )
@@ -59,7 +58,7 @@ def gateway_settings(
         server_tls,
         access,
         Tls.configure(tls_cert, tls_key),
-        tuple(origin.rstrip("/") for origin in allow_origin or ()),
+        tuple(map(read_origin, allow_origin or ())),
         local_only=not (open_access or access.digests),
     )
 

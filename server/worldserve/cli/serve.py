@@ -15,7 +15,6 @@ from worldserve.collector import exempt_start_up_objects
 from worldserve.engine.engine import Engine
 from worldserve.engine.slots import Quotas
 from worldserve.errors import FaultError, WorldserveError
-from worldserve.logs import log_as_json
 from worldserve.model.interface import SlotModel
 
 if TYPE_CHECKING:
@@ -78,7 +77,6 @@ def serve(
         )
         return loaded
 
-    log_as_json()
     with tempfile.TemporaryDirectory(prefix="worldserve-") as private:
         local_socket = f"{private}/grpc"
         front = gateway_settings(

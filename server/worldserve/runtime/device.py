@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 import sysconfig
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
@@ -58,6 +59,7 @@ class Runtime:
         if compile and not _can_compile():
             log.warning("no C++ compiler with Python's headers was found: running uncompiled")
             compile = False
+        _require_compile_cache(will_write=compile)
         return cls(place, _DTYPES[precision], compile, fp8_linears, fp8_shelf)
 
     @property
@@ -126,6 +128,25 @@ def _find_device(name: str) -> torch.device:
             f"{name} was asked for, but torch {torch.__version__} sees {count} GPUs"
         )
     return torch.device("cuda", gpus[name])
+
+
+def unusable_cache(error: OSError) -> WorldserveError:
+    return WorldserveError(
+        f"cannot use torch's compile cache: {error}. "
+        "Set TORCHINDUCTOR_CACHE_DIR to a folder that you can write to"
+    )
+
+
+def _require_compile_cache(will_write: bool) -> None:
+    """Torch makes the folder even if nothing is compiled, inside whatever call first needs it."""
+    if not (folder := os.environ.get("TORCHINDUCTOR_CACHE_DIR")):
+        return
+    try:
+        os.makedirs(folder, exist_ok=True)
+        if will_write:
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise unusable_cache(error) from None
 
 
 def _can_compile() -> bool:

@@ -8,6 +8,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from worldserve.errors import CheckpointError, explain
+from worldserve.runtime.device import unusable_cache
 
 
 @contextmanager
@@ -17,6 +18,8 @@ def reading(path: Path) -> Iterator[Path]:
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         if isinstance(error, FileNotFoundError) and not path.exists():
             raise CheckpointError(f"{path} is missing") from None
+        if isinstance(error, OSError) and "torchinductor" in str(error.filename):
+            raise unusable_cache(error) from None
         raise CheckpointError(f"cannot load {path}: {explain(error)}") from None
 
 

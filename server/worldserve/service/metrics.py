@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from worldserve.engine.engine import Engine
 from worldserve.service.messages import OUTCOMES
+from worldserve.version import VERSION
 
 _SECONDS = (0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.0333, 0.05, 0.1, 0.25, 1, 5)
 
@@ -66,6 +67,15 @@ class _EngineCollector(Collector):
         for state in ("realtime", "lockstep", "parked"):
             sessions.add_metric([state], census[state])
         yield sessions
+        yield InfoMetricFamily(
+            "worldserve",
+            "The release, and the weights that it serves.",
+            {
+                "version": VERSION,
+                "model": engine.description.name,
+                "fingerprint": engine.model.fingerprint,
+            },
+        )
         yield GaugeMetricFamily("worldserve_slots", "Slots in all.", engine.model.slots)
         yield GaugeMetricFamily(
             "worldserve_realtime_capacity",

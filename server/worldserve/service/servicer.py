@@ -14,6 +14,7 @@ from worldserve.service import limits, messages
 from worldserve.service.access import Access
 from worldserve.service.metrics import Metrics
 from worldserve.service.stream import PeerGoneError, SessionSettings, Stream
+from worldserve.version import VERSION
 from worldserve_client import rpc
 from worldserve_client.v1 import world_pb2 as pb
 
@@ -61,6 +62,8 @@ class Servicer:
             world=messages.world(engine.description),
             slots=engine.model.slots,
             realtime_capacity=engine.scheduler.realtime_capacity,
+            version=VERSION,
+            fingerprint=engine.model.fingerprint,
         ).SerializeToString()
 
     async def _get_metrics(self, _: bytes, context: Context) -> bytes:

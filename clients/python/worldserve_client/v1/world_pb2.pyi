@@ -33,14 +33,18 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("world", "slots", "realtime_capacity")
+    __slots__ = ("world", "slots", "realtime_capacity", "version", "fingerprint")
     WORLD_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     REALTIME_CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     world: World
     slots: int
     realtime_capacity: int
-    def __init__(self, world: _Optional[_Union[World, _Mapping]] = ..., slots: _Optional[int] = ..., realtime_capacity: _Optional[int] = ...) -> None: ...
+    version: str
+    fingerprint: str
+    def __init__(self, world: _Optional[_Union[World, _Mapping]] = ..., slots: _Optional[int] = ..., realtime_capacity: _Optional[int] = ..., version: _Optional[str] = ..., fingerprint: _Optional[str] = ...) -> None: ...
 
 class World(_message.Message):
     __slots__ = ("name", "title", "width", "height", "aspect", "fps", "frames_per_step", "keys", "takes_mouse", "takes_prompt", "start_images", "views")
