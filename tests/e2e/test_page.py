@@ -421,21 +421,21 @@ def test_rewards_and_named_numbers_take_the_place_of_frames_survived(visit, name
             page.close()
 
 
-def test_frames_that_are_drawn_again_are_rewarded_once(visit, server):
+def test_frames_that_are_drawn_again_or_after_the_end_add_no_reward(visit, server):
     totals = visit(f"{server.url}healthz").evaluate(
         """async () => {
           const { Score } = await import("./score.js");
           const names = ["score", "best", "bestName", "numbers"];
           const score = new Score(Object.fromEntries(names.map((n) => [n, new Image()])));
-          const play = (indices, reward) => {
-            for (const index of indices) score.add({ index, reward });
+          const play = (indices, reward, ended) => {
+            for (const index of indices) score.add({ index, reward, ended });
             score.show({ index: indices.at(-1), info: {} });
             return score.summary;
           };
           score.newGame({ index: 0 });
           const before = play([1, 2, 3, 4], 1);
           score.resume({ index: 2 });
-          return [before, play([3, 4, 5], 10)];
+          return [before, play([3, 4, 5], 10), play([6, 7, 8], 100, true)];
         }"""
     )
-    assert totals == ["Total reward 4", "Total reward 32"]
+    assert totals == ["Total reward 4", "Total reward 32", "Total reward 132"]

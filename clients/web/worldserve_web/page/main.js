@@ -150,7 +150,8 @@ function describe(description) {
   const help = description.keys.filter((key) => key.bindings.length)
     .map((key) => `${key.bindings.map(keyLabel).join(" or ")}: ${key.name}`);
   if (description.takes_mouse) help.push("Click the picture to look around with the mouse");
-  element("help").textContent = [...help, "Esc: pause"].join(" · ");
+  element("help").replaceChildren(...[...help, "Esc: pause"].map((textContent) =>
+    Object.assign(document.createElement("span"), { textContent })));
 }
 
 /**

@@ -14,6 +14,7 @@ export class Score {
   #total = 0;
   #shown = 0;
   #bestBefore = -Infinity; // of earlier games; rewards can be negative
+  #endedAt = Infinity; // the world is drawn on until our pause arrives, which earns nothing
   #hasRewards = false;
   #hasPlayed = false;
   #elements;
@@ -34,6 +35,7 @@ export class Score {
   newGame(first) {
     if (this.#hasPlayed) this.#bestBefore = Math.max(this.#bestBefore, this.#shown);
     this.#totals = new Map([[first.index, (this.#total = 0)]]);
+    this.#endedAt = Infinity;
     this.#hasPlayed = false;
   }
 
@@ -49,7 +51,8 @@ export class Score {
    * For every frame, as not all are painted. One that is drawn again replaces its earlier reward.
    * @param {Frame} frame
    */
-  add({ index, reward }) {
+  add({ index, reward, ended }) {
+    this.#endedAt = ended ? Math.min(this.#endedAt, index) : Infinity;
     this.#hasPlayed = true;
     this.#hasRewards ||= reward !== undefined;
     this.#totals.set(index, (this.#total = (this.#totals.get(index - 1) ?? this.#total) + (reward ?? 0)));
@@ -59,7 +62,8 @@ export class Score {
   /** @param {Frame} frame */
   show({ index, info }) {
     const { score, best, bestName, numbers } = this.#elements;
-    this.#shown = this.#hasRewards ? (this.#totals.get(index) ?? this.#total) : index;
+    const counted = Math.min(index, this.#endedAt);
+    this.#shown = this.#hasRewards ? (this.#totals.get(counted) ?? this.#total) : counted;
     score.textContent = format(this.#shown);
     score.title = this.#hasRewards ? "Total reward" : "Frames survived";
     best.textContent = format(Math.max(this.#bestBefore, this.#shown));
