@@ -142,7 +142,7 @@ def _require_compile_cache(will_write: bool) -> None:
     if not (folder := os.environ.get("TORCHINDUCTOR_CACHE_DIR")):
         return
     try:
-        os.makedirs(folder, exist_ok=True)
+        Path(folder).mkdir(parents=True, exist_ok=True)
         if will_write:
             tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
