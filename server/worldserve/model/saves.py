@@ -37,13 +37,17 @@ def write(header: Header, arrays: Arrays) -> bytes:
     return save({"header": text} | {name: np.ascontiguousarray(a) for name, a in arrays.items()})
 
 
-def read(blob: bytes, kind: type[Kind], model: str, fingerprint: str) -> tuple[Kind, Arrays]:
+def read(
+    blob: bytes, kind: type[Kind], model: str, fingerprint: str, portable: set[str] | None = None
+) -> tuple[Kind, Arrays]:
+    """Refuses a save of other weights, unless its arrays are just those named `portable`."""
     try:
         if int.from_bytes(blob[:8], "little") > MAX_LAYOUT_BYTES:
             raise TypeError("it does not begin with a header")
         arrays = load(blob)
         text = arrays.pop("header").tobytes()[:MAX_HEADER_BYTES]
-        if (made_by := Identity.model_validate_json(text)).fingerprint != fingerprint:
+        made_by = Identity.model_validate_json(text)
+        if made_by.fingerprint != fingerprint and arrays.keys() != portable:
             raise BadInputError(
                 f"the save is from another model: {made_by.model!r} with weights "
                 f"{made_by.fingerprint[:8]!r}, where this is {model!r} with {fingerprint[:8]!r}"

@@ -162,18 +162,18 @@ def test_a_save_keeps_the_seed_the_count_and_the_frames(model):
 
 
 def test_a_bad_save_is_refused_by_name_and_spoils_nothing(model, device):
-    other = PixelModel(small_checkpoint(seed=9), Runtime(device), slots=1)
+    other = PixelModel(small_checkpoint(size=32), Runtime(device), slots=1)
     other.open(0, Start())
     model.open(0, Start())
     blob = model.save(0)
-    kept = saves.read_save(blob, "", model.fingerprint, model._sizes)
+    kept = saves.read_save(blob, model._checkpoint)
     header, recent = kept.header.model_dump(), kept.recent
     refusals = {
         "another model": other.save(0),
         "truncated": blob[:-1],
         "not a save": bytes(range(256)) * 10_000,
         "index": saves.Save(saves.Header(**header | {"index": 2**53}), recent).to_bytes(),
-        "format_version": blob.replace(b'"format_version":1', b'"format_version":2'),
+        "format_version": blob.replace(b'"format_version":2', b'"format_version":3'),
     }
     for cause, bad in refusals.items():
         with pytest.raises(BadInputError, match=cause):

@@ -58,7 +58,7 @@ class Checkpoint:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Names these weights in a save, whatever device and precision serve them."""
+        """Names these weights, whatever device and precision serve them."""
         digest = hashlib.sha256()
         for name, tensor in sorted(self._weights().items()):
             digest.update(name.encode())

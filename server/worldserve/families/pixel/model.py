@@ -137,6 +137,7 @@ class PixelModel(SlotModel):
             index=world.index,
             frames_without_player=world.frames_without_player,
             ended=world.ended,
+            game=saves.Game.of(self._checkpoint.config.world),
         )
         return saves.Save(header, list(world.recent)).to_bytes()
 
@@ -155,7 +156,7 @@ class PixelModel(SlotModel):
     def _begin(self, start: Start) -> _Session:
         memory = self._sizes.memory
         if start.save is not None:
-            save = saves.read_save(start.save, self.description.name, self.fingerprint, self._sizes)
+            save = saves.read_save(start.save, self._checkpoint)
             kept = save.header.model_dump(
                 include={"seed", "index", "frames_without_player", "ended"}
             )
