@@ -103,7 +103,7 @@ def test_ctrl_c_ends_a_wait_at_once(server, client, tmp_path):
 
 
 def test_a_step_that_timed_out_is_there_until_the_next_input(server, tmp_path):
-    with Client(server.address, timeout=0.5) as client, client.open(codec="raw") as world:
+    with Client(server.address, timeout=1) as client, client.open(codec="raw") as world:
         for index, is_followed in ((1, False), (3, True)):
             gate = tmp_path / str(index)
             with pytest.raises(WorldTimeoutError):
@@ -146,7 +146,7 @@ def test_a_cancelled_call_answers_no_later_one(server, name, arguments, index):
 def test_a_wait_that_times_out_within_a_step_loses_none_of_its_frames(scripted):
     first, last = draws(1, input_id=1, remaining=1), draws(2, input_id=1)
     token, _ = scripted.follow([[opens("a"), awaits("input"), first, awaits("pause"), last]])
-    with Client(scripted.address, token=token, timeout=0.5) as client, client.open() as world:
+    with Client(scripted.address, token=token, timeout=1) as client, client.open() as world:
         world.send()
         with pytest.raises(WorldTimeoutError):
             world.receive_step()
