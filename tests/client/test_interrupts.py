@@ -129,6 +129,7 @@ def test_a_step_that_timed_out_is_there_until_the_next_input(server, tmp_path):
 def test_a_cancelled_call_answers_no_later_one(server, name, arguments, index):
     async def main():
         async with AsyncClient(server.address) as client, await client.open(codec="raw") as world:
+            _others = [await client.open() for _ in range(2)]  # which leaves one slot for forks
             await world.step()
             task = asyncio.create_task(getattr(world, name)(**arguments))
             await asyncio.sleep(0)  # it has sent its request

@@ -46,6 +46,7 @@ class Session:
         self.journal = Journal(self.realtime)
         self.frames: deque[Frame] = deque()
         self.errors: deque[tuple[int, WorldError]] = deque()  # about frames, by input id or 0
+        self.unopened_fork = ""  # its world token
         self._dialer, self._setbacks = dialer, Setbacks()
         self._options = pb.Open(
             mode=opening.mode,
@@ -143,6 +144,7 @@ class Session:
                 else:
                     self._answer(journal.answer("save").id, response)
             case "forked":
+                self.unopened_fork = response.forked.world_token
                 self._answer(journal.answer("fork").id, response)
             case "opened":
                 request, self.opened = journal.answer("restart"), response.opened

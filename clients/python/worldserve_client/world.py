@@ -1,6 +1,7 @@
 """What a user can do with a world, over any connection. The blocking client runs this same code."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self, Unpack
 from weakref import WeakSet
@@ -148,9 +149,20 @@ class AsyncWorld:
 
     async def fork(self) -> "AsyncWorld":
         """An exact, independent copy, in the same mode and codec."""
-        response = await self._session.ask(pb.PlayRequest(fork=pb.Fork()))
-        twin = await self._link.open(self._session.opening(response.forked.world_token))
-        twin._session.journal = self._session.journal.fork()
+        session = self._session
+        # An interrupted fork leaves a copy behind, and a full server refuses to make a second.
+        while session.journal.awaits("fork"):
+            await session.read()
+        if session.unopened_fork:
+            with suppress(WorldError):
+                await (await self._open_fork()).close()
+        await session.ask(pb.PlayRequest(fork=pb.Fork()))
+        return await self._open_fork()
+
+    async def _open_fork(self) -> "AsyncWorld":
+        session = self._session
+        twin = await self._link.open(session.opening(session.unopened_fork))
+        twin._session.journal, session.unopened_fork = session.journal.fork(), ""
         return twin
 
     async def close(self) -> None:
