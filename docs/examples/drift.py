@@ -1,4 +1,4 @@
-"""A small recurrent network as a world: `worldserve serve docs/examples/drift.py:Drift`."""
+"""A small recurrent network as a world: `worldserve serve drift.py:Drift`."""
 
 import torch
 from torch import nn

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from worldserve.errors import explain
-from worldserve.model.tensor_model import Step
+from worldserve.model.tensor_model import State, Step
 from worldserve.model.tensor_runner import BatchRows, Draw, TensorRunner
 from worldserve.runtime.graphs import Graphs
 
@@ -60,18 +60,22 @@ def _seconds(draw: Draw, trial: Trial, size: int) -> float:
 
 def _compile(runner: TensorRunner, trial: Trial, sizes: range) -> Draw:
     """One program for a lone world, and one for all other sizes."""
-    options = dict(runner.model.compile_options)  # bounds checks stay: the code is not ours
+    # A failed bounds check is an exception on one thread, but aborts the process under OpenMP.
+    # Products and convolutions are not Inductor's loops, and keep all their threads.
+    options = {"cpp.threads": 1, **runner.model.compile_options}
     program = torch.compile(runner.compute, dynamic=False, fullgraph=True, options=options)
-    for size in sizes:
-        state = runner.pool.gather((rows := trial(size)).slots)
-        for tensor in (*rows, *state.values()) if size > 1 else ():
+
+    def at_any_size(state: State, rows: BatchRows) -> tuple[Step, Tensor]:
+        for tensor in (*rows, *state.values()) if len(rows.slots) > 1 else ():
             torch._dynamo.mark_dynamic(tensor, 0)
-        program(state, rows)
+        return program(state, rows)
+
+    for size in sizes:
+        runner.draw(trial(size), at_any_size)
         with torch.compiler.set_stance("fail_on_recompile"):  # as a counter on `self` would need
-            program(runner.pool.gather(rows.slots), trial(size))
+            runner.draw(trial(size), program)
     # Players cannot wait for a compiler: where no program fits after all, this runs eagerly.
-    compiled = torch._dynamo.run(runner.compute)
-    return lambda rows: compiled(runner.pool.gather(rows.slots), rows)
+    return partial(runner.draw, compute=torch._dynamo.run(runner.compute))
 
 
 def _capture(draw: Draw, device: torch.device, fixed: BatchRows) -> Draw:

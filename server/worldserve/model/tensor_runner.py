@@ -30,6 +30,7 @@ class BatchRows(NamedTuple):
 
 # A step, and one sum that is finite if all that has to be is.
 Draw: TypeAlias = Callable[[BatchRows], tuple[Step, Tensor]]
+Compute: TypeAlias = Callable[[State, BatchRows], tuple[Step, Tensor]]
 
 
 class TensorRunner:
@@ -37,6 +38,8 @@ class TensorRunner:
         self.model, self.description = model, model.description
         dtype = runtime.dtype if model.mixed_precision else torch.float32
         self.runtime = runtime = replace(runtime, dtype=dtype)
+        # So that code which was written on a CPU makes its new tensors on the GPU.
+        self._on_device = runtime.device if runtime.on_gpu else nullcontext()
         model.setup(runtime)
         state, _ = check_reset(self._reset(0, ()), self.description, None)
         self.state_bytes = sum(value.nbytes for value in state.values())
@@ -46,7 +49,6 @@ class TensorRunner:
         # A tensor that begins with infinities, such as a mask, may keep them.
         self._finite = [n for n, v in state.items() if v.is_floating_point() and v.isfinite().all()]
         self._noise = normal_table().to(runtime.device)
-        self._runs_as_written = dtype == torch.float32 and not runtime.on_gpu
         self._zero = torch.zeros((), device=runtime.device)
 
     def reset(self, slot: int, seed: int, images: tuple[Image, ...]) -> Image:
@@ -54,23 +56,19 @@ class TensorRunner:
         self.pool.put(slot, state)
         return frame.numpy(force=True).copy()
 
-    def draw(self, rows: BatchRows) -> tuple[Step, Tensor]:
+    def draw(self, rows: BatchRows, compute: Compute | None = None) -> tuple[Step, Tensor]:
         """It works on copies, so the pool is as it was, whatever the model does."""
-        return self.compute(self.pool.gather(rows.slots), rows)
+        with self._on_device:
+            return (compute or self.compute)(self.pool.gather(rows.slots), rows)
 
     def compute(self, state: State, rows: BatchRows) -> tuple[Step, Tensor]:
         """All of a draw that is worth compiling."""
-        step = self.call_model(state, rows)
+        inputs = Inputs(rows.keys, rows.mouse, rows.counters, self._noise)
+        with self._at_precision():
+            step = self.model.step(state, inputs)
         step = check_step(step, self.description, self.pool.tensors, rows.slots.shape[0])
         sums = [value.sum() for value in self._must_be_finite(step)]
         return step, sum(sums[1:], sums[0]) if sums else self._zero
-
-    def call_model(self, state: State, rows: BatchRows) -> Step:
-        inputs = Inputs(rows.keys, rows.mouse, rows.counters, self._noise)
-        if self._runs_as_written:
-            return self.model.step(state, inputs)
-        with self._on_device(), self._at_precision():
-            return self.model.step(state, inputs)
 
     def is_finite(self, step: Step, row: int) -> bool:
         return all(value[row].isfinite().all() for value in self._must_be_finite(step))
@@ -80,16 +78,12 @@ class TensorRunner:
         given = {}
         if images:
             given["images"] = torch.stack(list(map(torch.tensor, images))).to(self.runtime.device)
-        with seeded(seed), self._on_device(), self._at_precision():
+        with seeded(seed), self._on_device, self._at_precision():
             return self.model.reset(seed, **given)
 
     def _must_be_finite(self, step: Step) -> list[Tensor]:
         values = [step.state[name] for name in self._finite]
         return values if step.reward is None else [*values, step.reward]
-
-    def _on_device(self) -> AbstractContextManager[object]:
-        """So that code which was written on a CPU makes its new tensors on the GPU."""
-        return self.runtime.device if self.runtime.on_gpu else nullcontext()
 
     def _at_precision(self) -> AbstractContextManager[object]:
         runtime = self.runtime

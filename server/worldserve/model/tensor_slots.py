@@ -148,7 +148,7 @@ class TensorSlots(SlotModel):
 
         @torch.no_grad()
         def plain() -> Tensor:
-            return runner.call_model(runner.pool.gather(rows.slots), rows).frames.cpu()
+            return runner.draw(rows)[0].frames.cpu()
 
         return runner.model.baselines() or {"plain": plain}
 
