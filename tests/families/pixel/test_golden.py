@@ -93,8 +93,8 @@ def test_the_engine_with_sessions_of_different_ages(golden, device, compiled):
     )
     drawn_errors, sizes = queue.SimpleQueue(), []
 
-    def deliver(mail):
-        for row, (_, event) in enumerate(mail):
+    def deliver(outputs):
+        for row, (_, event) in enumerate(outputs):
             if isinstance(event, Drawn):
                 drawn = model.runner.frames[row].cpu()
                 drawn_errors.put((drawn - golden.expected[event.picture.index - 1]).abs().max())

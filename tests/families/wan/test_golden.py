@@ -50,8 +50,8 @@ def play_in_the_engine(case, model, seeds, drawn):
         for chunk in range(case.chunks):
             engine.input(session, case.action(seed, chunk), chunk)
 
-    def deliver(mail):
-        for index in (event.picture.index for _, event in mail if isinstance(event, Drawn)):
+    def deliver(outputs):
+        for index in (event.picture.index for _, event in outputs if isinstance(event, Drawn)):
             if index == 1 and waiting:
                 join()
             if index == 4 * len(case.expected) - 3:

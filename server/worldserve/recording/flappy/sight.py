@@ -42,7 +42,7 @@ def specks(frame: Image) -> int:
 
 
 def _runs(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:
-    """The start and end of each stretch of true values."""
+    """The start and end of each run of true values."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
