@@ -23,6 +23,7 @@ from worldserve import (
     Diverged,
     Key,
     Picture,
+    Scene,
     SlotModel,
 )
 
@@ -140,6 +141,12 @@ class StandIn(SlotModel):
     def wait(self):
         if self._device_error:
             raise self._device_error
+
+    def scene(self, slot):
+        world = self.worlds[slot]
+        return Scene(
+            world.get("prompt") or "", world.get("view") or "near", bool(world.get("images"))
+        )
 
     def fork(self, source, target):
         assert target not in self.worlds, "a slot was given out twice"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from worldserve.errors import BadInputError, WorldserveError
 from worldserve.model.description import Description, Key
-from worldserve.model.interface import Action, Diverged, Failed, Picture, SlotModel, Start
+from worldserve.model.interface import Action, Diverged, Failed, Picture, Scene, SlotModel, Start
 
 if TYPE_CHECKING:
     from worldserve.model.family import Family, FamilyConfig, ImportRequest
@@ -25,6 +25,7 @@ __all__ = [
     "Key",
     "Picture",
     "Runtime",
+    "Scene",
     "SlotModel",
     "Start",
     "Step",

@@ -116,6 +116,10 @@ class World:
         return self._inner.seed
 
     @property
+    def scene(self) -> pb.Scene:
+        return self._inner.scene
+
+    @property
     def frame(self) -> Frame:
         return self._inner.frame
 

@@ -131,6 +131,8 @@ class Session:
         journal = self.journal
         match response.WhichOneof("kind"):
             case "frame":
+                if response.frame.HasField("prompt"):
+                    self.opened.scene.prompt = response.frame.prompt
                 self._add_frame(self._frame(response.frame))
             case "backup":
                 journal.add_piece(response.backup)

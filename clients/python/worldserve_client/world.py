@@ -50,6 +50,11 @@ class AsyncWorld:
         return self._session.opened.seed
 
     @property
+    def scene(self) -> pb.Scene:
+        """Its `prompt`, `view` and `from_images`, as of the newest frame that has arrived."""
+        return pb.Scene.FromString(self._session.opened.scene.SerializeToString())
+
+    @property
     def session_id(self) -> str:
         return self._session.opened.session_id
 

@@ -233,6 +233,7 @@ class Engine:
                     place,
                     len(result) - 1 - place,
                     step.prompt_id,
+                    step.action.prompt,
                 )
                 outputs.append((session, drawn))
         self._deliver(outputs)
@@ -272,9 +273,10 @@ class Engine:
                 elif session.clock:  # the backup that its client holds may be old
                     session.since_backup = math.inf
                 assert world.latest
+                scene = self._call(self.model.scene, world.slot)
                 with self._changed:
                     self.scheduler.pace(session, time.monotonic(), opened=True)
-                return [(session, Opened(world.seed, world.token, world.latest))]
+                return [(session, Opened(world.seed, world.token, world.latest, scene))]
             case OpKind.FORK:
                 return [(session, self._fork(session))]
             case OpKind.SAVE:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from worldserve.errors import WorldserveError
-from worldserve.model.interface import Picture
+from worldserve.model.interface import Picture, Scene
 
 
 @dataclass(slots=True)  # not frozen, which would cost microseconds a frame
@@ -21,6 +21,7 @@ class Drawn:
     place: int = 0  # frames of its step before it
     remaining: int = 0  # and after it
     prompt_id: int = 0
+    prompt: str | None = None  # if its step changed it
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,7 @@ class Opened:
     seed: int
     world_token: str
     latest: Drawn
+    scene: Scene
 
 
 @dataclass(frozen=True, slots=True)

@@ -75,6 +75,15 @@ class Picture:
 
 
 @dataclass(frozen=True, slots=True)
+class Scene:
+    """What a world is set to now. None is for what the model does not have, or does not know."""
+
+    prompt: str | None = None
+    view: str | None = None
+    from_images: bool | None = None  # it began from a client's own
+
+
+@dataclass(frozen=True, slots=True)
 class Diverged:
     """A step's result for a world whose values are no longer finite. Its session ends."""
 
@@ -141,6 +150,10 @@ class SlotModel(ABC, Generic[PreparedStart, PreparedPrompt]):
         Backups call it right after `commit`, so it should not wait for the device.
         """
         raise BadInputError("this model cannot save or fork its worlds")
+
+    def scene(self, slot: int) -> Scene:
+        """For clients, which cannot know this of a world that was loaded or forked."""
+        return Scene()
 
     def fork(self, source: int, target: int) -> None:
         """Make the target slot an exact copy of the source."""

@@ -65,6 +65,8 @@ def fill_frame(frame: pb.Frame, drawn: Drawn, data: bytes) -> None:
     frame.data, frame.index, frame.ended = data, picture.index, picture.ended
     frame.input_id, frame.prompt_id, frame.tick = drawn.input_id, drawn.prompt_id, drawn.tick
     frame.place, frame.remaining = drawn.place, drawn.remaining
+    if drawn.prompt is not None:
+        frame.prompt = drawn.prompt
     if picture.reward is not None:
         frame.reward = picture.reward
     if picture.info:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import asdict
 from typing import TypeAlias
 
 from worldserve.engine.events import BackedUp, Drawn, Event, Forked, Opened, Rejected, Saved
@@ -63,6 +64,7 @@ class Responder:
                 opened.session_id, opened.seed, opened.backups = self._id, event.seed, bool(backups)
                 opened.world_token = event.world_token if self._resumable else ""
                 opened.world.CopyFrom(messages.world(self._description))
+                opened.scene.CopyFrom(pb.Scene(**asdict(event.scene)))
                 encoded = await self._encoding.encode(event.latest.picture)
                 messages.fill_frame(opened.frame, event.latest, encoded.data)
             case Forked():

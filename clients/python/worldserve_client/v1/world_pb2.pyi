@@ -187,23 +187,35 @@ class PlayResponse(_message.Message):
     def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., forked: _Optional[_Union[Forked, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., rejected: _Optional[_Union[Problem, _Mapping]] = ..., failed: _Optional[_Union[Problem, _Mapping]] = ..., backup: _Optional[_Union[Backup, _Mapping]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("session_id", "world", "seed", "world_token", "frame", "backups")
+    __slots__ = ("session_id", "world", "seed", "world_token", "frame", "backups", "scene")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     WORLD_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     WORLD_TOKEN_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     BACKUPS_FIELD_NUMBER: _ClassVar[int]
+    SCENE_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     world: World
     seed: int
     world_token: str
     frame: Frame
     backups: bool
-    def __init__(self, session_id: _Optional[str] = ..., world: _Optional[_Union[World, _Mapping]] = ..., seed: _Optional[int] = ..., world_token: _Optional[str] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., backups: bool = ...) -> None: ...
+    scene: Scene
+    def __init__(self, session_id: _Optional[str] = ..., world: _Optional[_Union[World, _Mapping]] = ..., seed: _Optional[int] = ..., world_token: _Optional[str] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., backups: bool = ..., scene: _Optional[_Union[Scene, _Mapping]] = ...) -> None: ...
+
+class Scene(_message.Message):
+    __slots__ = ("prompt", "view", "from_images")
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    FROM_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    prompt: str
+    view: str
+    from_images: bool
+    def __init__(self, prompt: _Optional[str] = ..., view: _Optional[str] = ..., from_images: bool = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("index", "data", "ended", "input_id", "tick", "timings", "place", "remaining", "prompt_id", "reward", "info")
+    __slots__ = ("index", "data", "ended", "input_id", "tick", "timings", "place", "remaining", "prompt_id", "reward", "info", "prompt")
     class InfoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -222,6 +234,7 @@ class Frame(_message.Message):
     PROMPT_ID_FIELD_NUMBER: _ClassVar[int]
     REWARD_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
     index: int
     data: bytes
     ended: bool
@@ -233,7 +246,8 @@ class Frame(_message.Message):
     prompt_id: int
     reward: float
     info: _containers.ScalarMap[str, float]
-    def __init__(self, index: _Optional[int] = ..., data: _Optional[bytes] = ..., ended: bool = ..., input_id: _Optional[int] = ..., tick: _Optional[int] = ..., timings: _Optional[_Union[Timings, _Mapping]] = ..., place: _Optional[int] = ..., remaining: _Optional[int] = ..., prompt_id: _Optional[int] = ..., reward: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    prompt: str
+    def __init__(self, index: _Optional[int] = ..., data: _Optional[bytes] = ..., ended: bool = ..., input_id: _Optional[int] = ..., tick: _Optional[int] = ..., timings: _Optional[_Union[Timings, _Mapping]] = ..., place: _Optional[int] = ..., remaining: _Optional[int] = ..., prompt_id: _Optional[int] = ..., reward: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., prompt: _Optional[str] = ...) -> None: ...
 
 class Timings(_message.Message):
     __slots__ = ("input_wait", "queue", "model", "encode", "total")

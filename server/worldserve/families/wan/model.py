@@ -19,7 +19,15 @@ from worldserve.families.wan.start_encoder import EncodedStart, StartEncoder
 from worldserve.families.wan.state import to_save
 from worldserve.families.wan.vae import Vae
 from worldserve.model.description import Description, Key
-from worldserve.model.interface import Action, Diverged, Picture, SlotModel, Start, StepResult
+from worldserve.model.interface import (
+    Action,
+    Diverged,
+    Picture,
+    Scene,
+    SlotModel,
+    Start,
+    StepResult,
+)
 from worldserve.runtime.compiling import compiled
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.streams import SideStream, Urgency, hurry_this_thread, mark
@@ -156,6 +164,11 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         for wait in (mark(self._runtime.device), self._decoder_stream.mark()):
             if wait:
                 wait()
+
+    def scene(self, slot: int) -> Scene:
+        state = self.worlds[slot].state
+        prompt = state.prompt if self.description.takes_prompt else None
+        return Scene(prompt, state.view or None, self._start_encoder.began_from_images(state))
 
     def fork(self, source: int, target: int) -> None:
         self.worlds[target] = self.worlds[source].fork(target)

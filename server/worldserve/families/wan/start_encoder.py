@@ -8,7 +8,7 @@ from torch import Tensor
 
 from worldserve.errors import BadInputError
 from worldserve.families.wan.checkpoint import Checkpoint
-from worldserve.families.wan.config import ROWS_A_FRAME
+from worldserve.families.wan.config import ROWS_A_FRAME, TIME_STRIDE
 from worldserve.families.wan.controls import TAIL_ROWS, Controls
 from worldserve.families.wan.encoders import PictureEncoder, TextEncoder
 from worldserve.families.wan.state import LatentFrame, SessionState, from_save
@@ -46,7 +46,7 @@ class StartEncoder:
             else from_save(start.save, self._config, self._fingerprint)
         )
         if state.image is not None:
-            is_usual = (state.image == self._start_image).all()
+            is_usual = not self.began_from_images(state)
             context, condition = self._usual_image if is_usual else self._encode(state.image)
             return EncodedStart(state, context, context, condition, state.image)
         contexts = self.text.encode(state.prompt), self.text.encode(state.sink_prompt)
@@ -59,6 +59,12 @@ class StartEncoder:
             latents = self._pictures.history(start.images)
             state.past = {frame: LatentFrame(latent, idle) for frame, latent in enumerate(latents)}
         return EncodedStart(state, *contexts, cover=start.images[-1] if start.images else None)
+
+    def began_from_images(self, state: SessionState) -> bool:
+        if state.image is not None:
+            return not (state.image == self._start_image).all()
+        # A start's images are in the past, but do not count as frames that were drawn.
+        return state.index < 1 + TIME_STRIDE * (state.next_frame - 1)
 
     def _new(self, start: Start) -> SessionState:
         views = [view.name for view in self._config.world.views] or [""]
