@@ -1,9 +1,36 @@
-"""Keeps Python's cycle collector from pausing players."""
+"""Keeps Python's cycle collector from pausing players, and large requests from keeping memory."""
 
+import asyncio
+import ctypes
 import gc
+from weakref import WeakSet
+
+LARGE_BYTES = 1 << 20
+RETURN_SECONDS = 0.25
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc's
+_scheduled: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
 
 def exempt_start_up_objects() -> None:
     """A full collection over every imported module takes longer than several frames."""
     gc.freeze()
     gc.collect()  # or the next would wait until garbage is a quarter of what was frozen
+
+
+def return_memory_soon() -> None:
+    """For when a large request is done with.
+
+    A refused one stays in a cycle with its exception, and the collector counts objects, not bytes.
+    Once it is freed, glibc still keeps its pages.
+    """
+    loop = asyncio.get_running_loop()
+
+    def give_back() -> None:
+        _scheduled.remove(loop)
+        gc.collect()
+        if _trim:
+            loop.run_in_executor(None, _trim, 0)
+
+    if loop not in _scheduled:
+        _scheduled.add(loop)
+        loop.call_later(RETURN_SECONDS, give_back)

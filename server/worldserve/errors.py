@@ -47,6 +47,10 @@ class ModelError(WorldserveError):
     """The model's own code failed one request or one session. The server goes on."""
 
 
+class UnexpectedError(WorldserveError):
+    """A bug in the server ended one call. The same call would end the same way."""
+
+
 class FaultError(WorldserveError):
     """The device thread has failed or hangs, so the server cannot go on."""
 

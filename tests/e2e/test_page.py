@@ -17,7 +17,7 @@ from tests.client import worlds
 from tests.e2e import fleet
 from tests.processes import Process, free_port, is_listening, serve, serve_stand_in, wait_until
 from tests.programs import need
-from tests.service.test_codecs import turned_by_exif
+from tests.service.test_start_images import turned_by_exif
 from tests.service.test_video_worlds import write_clip
 from tests.wire import Cable, port_of
 from worldserve.recording.flappy import sight

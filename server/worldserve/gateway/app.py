@@ -20,6 +20,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 from starlette.websockets import WebSocket
 
+from worldserve.collector import LARGE_BYTES, return_memory_soon
 from worldserve.errors import AccessError
 from worldserve.gateway.relay import Relay, forwarded
 from worldserve.gateway.replicas import Replica, Replicas
@@ -101,6 +102,8 @@ class Gateway:
             await relay.run()
         finally:
             self._relays.remove(relay)
+            if relay.largest_read > LARGE_BYTES:
+                return_memory_soon()
 
     async def ready(self, _: Request) -> Response:
         """While any replica is. They are asked together, as a dead one may take long to fail."""

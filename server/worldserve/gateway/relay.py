@@ -8,10 +8,10 @@ from contextlib import suppress
 import grpc
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from worldserve.errors import BadInputError, WorldserveError
+from worldserve.errors import BadInputError
 from worldserve.gateway.replicas import Replicas
 from worldserve.service.access import Access
-from worldserve.service.messages import problem
+from worldserve.service.messages import for_client, problem
 from worldserve_client import rpc
 from worldserve_client.grpc_errors import problem_of, write_unless_over
 from worldserve_client.v1 import world_pb2 as pb
@@ -44,6 +44,7 @@ class Relay:
         self._call: grpc.aio.StreamStreamCall[bytes, bytes] | None = None
         self._early: list[bytes] | None = []  # until a replica answers, for the next one
         self._writing = asyncio.Lock()
+        self.largest_read = 0
 
     @property
     def is_open(self) -> bool:
@@ -53,7 +54,13 @@ class Relay:
         socket = self._socket
         await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
         with suppress(WebSocketDisconnect):
-            if failure := await self._play():
+            try:
+                failure = await self._play()
+            except WebSocketDisconnect:
+                raise
+            except Exception as error:
+                failure = problem(for_client(error))
+            if failure:
                 await socket.send_bytes(pb.PlayResponse(failed=failure).SerializeToString())
             await socket.close()
 
@@ -62,10 +69,7 @@ class Relay:
         await self._write(_HAND_OVER)
 
     async def _play(self) -> pb.Problem | None:
-        try:
-            self._access.identify(self._authorization)
-        except WorldserveError as error:
-            return problem(error)
+        self._access.identify(self._authorization)
         refusal = pb.Problem(code="UNAVAILABLE", message=UNREACHABLE)
         replicas = await self._replicas.attempts()
         for replica in replicas:
@@ -105,6 +109,7 @@ class Relay:
                 return problem(
                     BadInputError("malformed message: send PlayRequests as binary, not text")
                 )
+            self.largest_read = max(self.largest_read, len(message["bytes"]))
             if self._early is not None:
                 self._early.append(message["bytes"])
             await self._write(message["bytes"])

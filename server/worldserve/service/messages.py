@@ -1,5 +1,6 @@
 """Between the wire's messages and the engine's own types."""
 
+import logging
 import math
 import secrets
 from typing import NamedTuple
@@ -15,8 +16,10 @@ from worldserve.model.interface import Action, Start
 from worldserve.model.saves import MAX_SAVE_BYTES
 from worldserve.service import limits
 from worldserve.service.backups import unpack
-from worldserve.service.codecs import decode_start_images
+from worldserve.service.start_images import decode_start_images
 from worldserve_client.v1 import world_pb2 as pb
+
+log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
@@ -36,6 +39,7 @@ OUTCOMES: dict[type[WorldserveError], Outcome] = {
     errors.NotServingError: Outcome(StatusCode.UNAVAILABLE, "not_serving", 500),
     errors.NotFiniteError: Outcome(StatusCode.DATA_LOSS, "not_finite"),
     errors.FaultError: Outcome(StatusCode.INTERNAL, "fault", 500),
+    errors.UnexpectedError: Outcome(StatusCode.UNKNOWN, "unexpected"),
     errors.WorldserveError: Outcome(StatusCode.UNKNOWN, "model_error"),  # such as ModelError
 }
 
@@ -43,6 +47,16 @@ OUTCOMES: dict[type[WorldserveError], Outcome] = {
 def outcome(error: WorldserveError) -> Outcome:
     """That of its nearest listed base class, as a model may raise subclasses of its own."""
     return next(OUTCOMES[kind] for kind in type(error).__mro__ if kind in OUTCOMES)
+
+
+def for_client(error: Exception) -> WorldserveError:
+    """Left to the transport, a bug of ours would look like a lost server, and be tried again."""
+    if isinstance(error, WorldserveError):
+        return error
+    log.error("a request raised an unexpected exception", exc_info=error)
+    return errors.UnexpectedError(
+        f"the server met an unexpected {type(error).__name__}: its log has the traceback"
+    )
 
 
 def problem(error: WorldserveError, request_id: int = 0, input_id: int = 0) -> pb.Problem:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from worldserve.collector import LARGE_BYTES, return_memory_soon
 from worldserve.engine.events import RequestIds
 from worldserve.errors import FaultError, WorldserveError, explain
 from worldserve.model.interface import Action, Request, SlotModel, Start
@@ -28,7 +29,13 @@ async def prepare(model: SlotModel, request: Request) -> Request:
 
 
 async def prepare_start(model: SlotModel, message: pb.Start) -> Start:
-    start = await asyncio.wrap_future(_DECODER.submit(read_start, message, model.description))
+    threads = _DECODER if message.images else None  # no other start waits behind photos
+    loop = asyncio.get_running_loop()
+    try:
+        start = await loop.run_in_executor(threads, read_start, message, model.description)
+    finally:
+        if message.images or len(message.save) > LARGE_BYTES:
+            return_memory_soon()
     return await prepare(model, start)
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import grpc
 from prometheus_client import generate_latest
 
+from worldserve.collector import LARGE_BYTES, return_memory_soon
 from worldserve.engine.engine import Engine
 from worldserve.errors import BadInputError, IdleError, NotServingError, WorldserveError
 from worldserve.service import limits, messages
@@ -27,10 +28,14 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, bytes]"
 class _GrpcTransport:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.largest_read = 0
 
     async def read(self) -> bytes | None:
         data = await self._context.read()
-        return data if isinstance(data, bytes) else None
+        if not isinstance(data, bytes):
+            return None
+        self.largest_read = max(self.largest_read, len(data))
+        return data
 
     async def write(self, data: bytes) -> None:
         try:
@@ -72,8 +77,16 @@ class Servicer:
         return pb.GetMetricsResponse(text=text).SerializeToString()
 
     async def _play(self, _: object, context: Context) -> None:
+        transport = _GrpcTransport(context)
+        try:
+            await self._run_session(transport, context)
+        finally:
+            if transport.largest_read > LARGE_BYTES:
+                return_memory_soon()
+
+    async def _run_session(self, transport: _GrpcTransport, context: Context) -> None:
         async with self._admission(context) as owner:
-            stream = await self._open(_GrpcTransport(context), owner)
+            stream = await self._open(transport, owner)
         self.streams += 1
         try:
             await stream.run()
@@ -106,9 +119,10 @@ class Servicer:
         metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
         try:
             yield self._access.identify(metadata.get("authorization", ""))
-        except WorldserveError as error:
-            self._metrics.refusals[messages.outcome(error).reason].inc()
-            await _abort(context, error)
+        except Exception as error:
+            refusal = messages.for_client(error)
+            self._metrics.refusals[messages.outcome(refusal).reason].inc()
+            await _abort(context, refusal)
 
 
 async def _abort(context: Context, error: WorldserveError) -> None:

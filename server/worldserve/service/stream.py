@@ -98,9 +98,8 @@ class Stream:
             reason = "closed"
         except* PeerGoneError:
             pass
-        except* WorldserveError as errors:
-            failure = errors.exceptions[0]
-            assert isinstance(failure, WorldserveError)
+        except* Exception as errors:
+            failure = messages.for_client(errors.exceptions[0])
             reason = messages.outcome(failure).reason
         finally:
             self._prompter.cancel()
