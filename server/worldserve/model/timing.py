@@ -1,11 +1,16 @@
 """Times a model through its own interface."""
 
 import time
+from collections.abc import Iterator, Sequence
 
 from worldserve.model.interface import Action, Failed, SlotModel, Start, StepResult
 
 
 def time_step(model: SlotModel, batch: int) -> tuple[float, float]:
+    return time_slots(model, range(batch))
+
+
+def time_slots(model: SlotModel, slots: Sequence[int]) -> tuple[float, float]:
     """Seconds until one batch's frames are on the host, and until it is committed too."""
     began = drawn = time.perf_counter()
 
@@ -15,7 +20,7 @@ def time_step(model: SlotModel, batch: int) -> tuple[float, float]:
             last[-1].wait()
         drawn = time.perf_counter()
 
-    results = model.advance(range(batch), [Action()] * batch, note)
+    results = model.advance(slots, [Action()] * len(slots), note)
     model.wait()
     finished = time.perf_counter()
     for result in results:
@@ -26,11 +31,19 @@ def time_step(model: SlotModel, batch: int) -> tuple[float, float]:
 
 def open_copies(model: SlotModel) -> None:
     """A world in each slot of the largest batch, old enough for a step to cost all that it can."""
-    start = model.prepare(Start())
-    opened = 1 if model.steps_to_fill and model.can_save else model.max_batch
-    for slot in range(opened):
+    for _ in opening_copies(model, range(model.max_batch), model.prepare(Start())):
+        pass
+
+
+def opening_copies(model: SlotModel, slots: Sequence[int], start: Start) -> Iterator[None]:
+    """The same in these slots, with a pause after each call of the model."""
+    opened = 1 if model.steps_to_fill and model.can_save else len(slots)
+    for slot in slots[:opened]:
         model.open(slot, start)
+        yield
     for _ in range(model.steps_to_fill):
-        time_step(model, opened)
-    for slot in range(opened, model.max_batch):
-        model.fork(0, slot)
+        time_slots(model, slots[:opened])
+        yield
+    for slot in slots[opened:]:
+        model.fork(slots[0], slot)
+        yield
