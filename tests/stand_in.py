@@ -40,7 +40,7 @@ class StandIn(SlotModel):
     def __init__(
         self, slots=8, fixed=0.0, each=0.0, backdrop=None, frames_per_step=1, max_batch=16,
         fps=30.0, size=(128, 128), start_images=2, decode_seconds=None, save_bytes=0,
-        open_seconds=0.0, save_steps=1, takes_mouse=True,
+        open_seconds=0.0, save_steps=1, takes_mouse=True, slow_steps=0,
     ):  # fmt: skip
         """With `decode_seconds`, it is like a video world: late pictures, a short first step."""
         self._decode_seconds, self._open_seconds = decode_seconds, open_seconds
@@ -51,7 +51,8 @@ class StandIn(SlotModel):
             fps=fps, keys=KEYS, frames_per_step=frames_per_step, start_images=start_images,
             takes_mouse=takes_mouse, takes_prompt=True, views=("near", "far"),
         )  # fmt: skip
-        self._cost = lambda batch: fixed + each * batch
+        delays = iter([0.2] * slow_steps)
+        self._cost = lambda batch: fixed + each * batch + next(delays, 0)
         self._backdrop = np.full((*size[::-1], 3), 80, np.uint8) if backdrop is None else backdrop
         self.worlds, self._device_error = {}, None
 

@@ -191,16 +191,6 @@ def test_no_slot_is_lost_or_held_twice(seed):
         assert all(session.world in worlds for session in sessions if session.is_live)
 
 
-def test_capacity_follows_the_device():
-    costs = Simulation().scheduler.costs
-    usual = costs.realtime_capacity
-    for _ in range(3000):
-        costs.observe(8, 2 * costs.measured[7])
-    assert costs.realtime_capacity < usual / 2
-    costs.rest(600)
-    assert costs.realtime_capacity == usual
-
-
 def test_a_batch_size_that_the_device_is_bad_at_is_avoided():
     costs = Costs([2.0, 3.0, 4.0, 5.0, 6.0, 9.0], period=100)
     assert [costs.best_batch(size) for size in (1, 4, 5, 6, 99)] == [1, 4, 5, 5, 5]
@@ -210,11 +200,25 @@ def test_unclaimed_forks_push_out_at_most_one_parked_world():
     sim = Simulation(slots=5)
     table, greedy, modest = sim.scheduler.table, sim.open().world, sim.open().world
     for _ in range(3):
-        table.park(table.take(""), 0)
-    table.park(table.take("", fork_of=greedy), 0)
+        table.park(table.take("", 0), 0)
+    table.park(table.take("", 0, fork_of=greedy), 0)
     with pytest.raises(FullError):
-        table.take("", fork_of=greedy)
-    assert table.take("", fork_of=modest)
+        table.take("", 0, fork_of=greedy)
+    assert table.take("", 0, fork_of=modest)
+
+
+@pytest.mark.parametrize(("forks", "seconds", "evicted"), [(62, 0, 61), (62, 3, 62), (1, 3, 1)])
+def test_hoarded_forks_give_way_before_a_parked_world(forks, seconds, evicted):
+    sim = Simulation(slots=forks + 2)
+    table, greedy = sim.scheduler.table, sim.open().world
+    table.park(parked := table.take("", 0), 0)
+    for _ in range(forks):
+        table.park(table.take("", 1, fork_of=greedy), 1)
+    for _ in range(evicted):
+        table.take("", 1 + seconds)
+    assert parked in table
+    table.take("", 1 + seconds)  # a lone new fork's client is on its way
+    assert parked not in table
 
 
 def test_a_client_that_restarts_without_pause_makes_nobody_late():

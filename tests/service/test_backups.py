@@ -39,7 +39,7 @@ def test_a_bad_backup_is_refused(blob, cause):
 @given(st.integers(1, 4_000_000), st.sampled_from([(1, 30), (12, 16), (12, 25)]))
 def test_backups_keep_to_their_rate_and_small_ones_to_a_second(size, rhythm):
     per_step, fps = rhythm
-    backups = Backups(StandIn(frames_per_step=per_step, fps=fps).description, True, 10)
+    backups = Backups(StandIn(frames_per_step=per_step, fps=fps).description, 10)
     backups.begin(bytes(size))
     pieces = [backups.next_piece()]
     while backups.is_sending:
@@ -58,7 +58,7 @@ def test_backups_keep_to_their_rate_and_small_ones_to_a_second(size, rhythm):
 )
 def test_a_client_rebuilds_each_backup_from_what_it_lacks(windows):
     stream, journal = np.random.default_rng(0).bytes(700_000), Journal(realtime=True)
-    backups, held = Backups(StandIn().description, True, 10), range(0)
+    backups, held = Backups(StandIn().description, 10), range(0)
     for number, (first, length) in enumerate(windows):
         backups.begin(save := b"%d" % number + stream[first : first + length])
         sent = 0
@@ -76,7 +76,7 @@ def test_by_default_a_video_world_is_soon_backed_up_at_every_step(size, fps, ste
     chunk_bytes = 3 * 16 * size[0] * size[1] // 64 * 2
     settings = {"save_bytes": steps * chunk_bytes, "save_steps": steps}
     model = StandIn(frames_per_step=12, fps=fps, size=size, **settings)
-    backups, model.worlds[0] = Backups(model.description, True, None), {"index": 0}
+    backups, model.worlds[0] = Backups(model.description, None), {"index": 0}
     for _ in range(3):
         backups.begin(model.save(0))
         model.worlds[0]["index"] += -(-backups.every // 12) * 12

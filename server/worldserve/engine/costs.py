@@ -1,19 +1,29 @@
 """How long a batch takes, and so how many players the device can keep on time."""
 
-from dataclasses import dataclass
+import math
+from collections import defaultdict, deque
+from functools import partial
 
 # A player may wait out one batch before theirs, and both must fit in a period with time to send.
 BATCH_SHARE_OF_PERIOD = 0.45
 BUSY_SHARE = 0.9
-SLOWDOWN_SECONDS = 5.0  # of device time, over which the slowdown is averaged
 WORTH_SPLITTING = 1.03  # a smaller batch must be this much faster a frame
+FOLLOW_SECONDS = 2.5  # over which the slowdown is averaged
+FORGET_SECONDS = 10.0  # of idleness, after which nothing is known of a slow spell
+COLD_SHARE = 0.5  # of its best time, which cold caches alone may add to a step after a wait
+MOST_RISE = 3.0  # of one observation over the average, so that a hiccup counts for little
+FASTER, FASTER_STEPS = 0.9, 3  # so many steps in a row, this much faster, correct a measurement
 
 
-@dataclass
 class Costs:
-    measured: list[float]  # seconds at warm-up, for a batch of 1, 2 and so on
-    period: float
-    slowdown: float = 1.0  # of recent batches, against warm-up
+    """Each batch size's time on the device at its best, and how much slower it is just now."""
+
+    def __init__(self, measured: list[float], period: float) -> None:
+        self.measured, self.period = measured, period  # seconds, for a batch of 1, 2 and so on
+        self.slowdown = 1.0
+        self.rested = 0.0  # seconds of idleness in all
+        self._observed_at = 0.0  # on the scale of `rested`
+        self._recent = defaultdict[int, deque[float]](partial(deque, maxlen=FASTER_STEPS))
 
     @property
     def max_batch(self) -> int:
@@ -22,20 +32,35 @@ class Costs:
     def seconds(self, batch: int) -> float:
         return self.measured[batch - 1] * max(1.0, self.slowdown)
 
-    def observe(self, batch: int, seconds: float) -> None:
-        expected = self.measured[batch - 1]
-        weight = min(0.1, expected / SLOWDOWN_SECONDS)
-        self.slowdown += weight * (min(seconds / expected, 5.0) - self.slowdown)
+    def rate(self, batch: int) -> float:
+        return batch / self.seconds(batch)
 
     def rest(self, seconds: float) -> None:
-        """An idle device drifts back to its warm-up speed, or a slow spell would last for ever."""
-        self.slowdown += min(1.0, seconds / (10 * SLOWDOWN_SECONDS)) * (1 - self.slowdown)
+        self.rested += seconds
+        if self.rested - self._observed_at > FORGET_SECONDS:
+            self.slowdown = 1.0
+
+    def observe(self, batch: int, seconds: float, *, is_young: bool = False) -> None:
+        """A step for clients. Young worlds cost less, so they cannot show a faster device."""
+        idle = self.rested - self._observed_at
+        if not is_young:
+            (recent := self._recent[batch]).append(seconds)
+            if len(recent) == FASTER_STEPS:
+                self._correct(batch, max(recent))
+        best = self.measured[batch - 1]
+        cold = COLD_SHARE * best * idle / (idle + best)
+        self._follow(batch, max(seconds - cold, min(seconds, best)))
+
+    def remeasure(self, batch: int, seconds: float) -> None:
+        """A time that was taken as at warm-up."""
+        self._correct(batch, seconds)
+        self._follow(batch, seconds)
 
     def best_batch(self, most: int) -> int:
         """Usually `most`; but a GPU whose tiles just fit 11 sessions is much slower with 12."""
         most = min(most, self.max_batch)
-        best = max(range(most - most // 3, most + 1), key=self._rate)
-        return best if self._rate(best) > WORTH_SPLITTING * self._rate(most) else most
+        best = max(range(most - most // 3, most + 1), key=self.rate)
+        return best if self.rate(best) > WORTH_SPLITTING * self.rate(most) else most
 
     @property
     def brief_batch(self) -> int:
@@ -46,7 +71,19 @@ class Costs:
     @property
     def realtime_capacity(self) -> int:
         """At least 1: a lone player on a slow machine gets a slow world rather than none."""
-        return max(1, int(BUSY_SHARE * self.period * self._rate(self.best_batch(self.brief_batch))))
+        return max(1, int(BUSY_SHARE * self.period * self.rate(self.best_batch(self.brief_batch))))
 
-    def _rate(self, batch: int) -> float:
-        return batch / self.seconds(batch)
+    def _follow(self, batch: int, seconds: float) -> None:
+        """An observation stands for all the time since the last, so a light load counts in full."""
+        span, self._observed_at = self.rested - self._observed_at + self.seconds(batch), self.rested
+        ratio = min(seconds / self.measured[batch - 1], MOST_RISE * max(1.0, self.slowdown))
+        self.slowdown -= math.expm1(-span / FOLLOW_SECONDS) * (ratio - self.slowdown)
+
+    def _correct(self, batch: int, seconds: float) -> None:
+        """Warm-up was slow. Other sizes gain no more than this one, nor more than it proves."""
+        gain = seconds / self.measured[batch - 1]
+        if gain < FASTER:
+            self.measured = [
+                max(gain * cost, min(cost, seconds * max(1, size / batch)))
+                for size, cost in enumerate(self.measured, 1)
+            ]

@@ -25,6 +25,8 @@ Batch: TypeAlias = list[tuple[Session, StepRequest]]
 # Real time comes first, but a full device takes on a control operation after this many times the
 # last one's length, so that players can still join and save.
 REST_AFTER_OP, LONGEST_REST_SECONDS = 8, 0.25
+# A crowd's replay is allowed to take longer, or backups would take up most of a busy device.
+MOST_REPLAYING, LEAST_SPARE = 16, 0.25
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread any number of slots evenly over a period
 
 
@@ -65,7 +67,7 @@ class Scheduler:
             if start
             else []
         )
-        world = world or self.table.take(owner)
+        world = world or self.table.take(owner, now)
         session = Session(world, notify, self._new_clock(world.slot, now) if realtime else None)
         session.queue.extend(ops)
         displaced, world.session, world.fork_of = world.session, session, None
@@ -142,6 +144,20 @@ class Scheduler:
             session.advance(now)
             batch.append((session, step))
         return sorted(batch, key=lambda entry: entry[0].world.slot)
+
+    def slots_to_probe(self) -> list[int]:
+        """For timing the batch that would raise capacity next, unless players keep a clock."""
+        if self._quotas.realtime or self.next_tick() < math.inf:
+            return []
+        return self.table.free_slots()[: min(self.costs.brief_batch + 1, self.costs.max_batch)]
+
+    def replayable_steps(self, seconds: float) -> int:
+        """How many steps each lockstep session gets in this time, on a server as busy as this."""
+        sessions, costs = self.table.sessions(), self.costs
+        sharing = min(max(1, sum(not s.clock for s in sessions)), MOST_REPLAYING)
+        playing = sum(s.is_ticking for s in sessions if s.clock)
+        spare = max(LEAST_SPARE, 1 - playing / costs.realtime_capacity)
+        return int(seconds * spare * costs.rate(costs.best_batch(sharing)) / sharing)
 
     def op_done(self, began: float, now: float) -> None:
         """The fewer play, the shorter the rest: a dead server's players all arrive at once."""

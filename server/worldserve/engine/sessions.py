@@ -29,6 +29,8 @@ class SlotEntry:
     session: "Session | None" = None
     expires: float = math.inf
     fork_of: "SlotEntry | None" = None  # until a session opens it
+    steps: int = 0  # since the model opened it
+    since_backup: float = 0  # frames
 
 
 @dataclass(slots=True)
@@ -131,7 +133,6 @@ class Session:
     opened: bool = False
     served_at: float = -math.inf
     backup_every: float = math.inf  # frames
-    since_backup: float = 0  # the device thread's own
 
     @property
     def waiting_since(self) -> float:

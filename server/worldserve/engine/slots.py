@@ -1,6 +1,7 @@
 """Who holds which slot: admission, parking and release. No torch, I/O or clock."""
 
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from worldserve.engine.sessions import Session, SlotEntry
 from worldserve.errors import FullError
 
 PARK_SECONDS = 30.0
+ON_ITS_WAY_SECONDS = 2.0  # for the client of a new fork
 
 
 @dataclass(frozen=True)
@@ -29,20 +31,23 @@ class SlotTable:
     def sessions(self) -> list[Session]:
         return [world.session for world in self if world.session]
 
+    def free_slots(self) -> list[int]:
+        return sorted(self._free)
+
     def find(self, token: str, owner: str) -> SlotEntry | None:
         world = self._worlds.get(token)
         return world if world and world.owner == owner and world.latest else None
 
-    def take(self, owner: str, fork_of: SlotEntry | None = None) -> SlotEntry:
+    def take(self, owner: str, now: float, fork_of: SlotEntry | None = None) -> SlotEntry:
         """A world in the lowest free slot, as neighbours are drawn faster."""
         if fork_of and not self._free and any(world.fork_of is fork_of for world in self):
             # Or forks that nobody claims would push out every parked world in turn.
             raise FullError("the server is full, and an earlier fork has not been opened yet")
         owned = [world for world in self if world.owner == owner]
         if self._per_owner is not None and len(owned) >= self._per_owner:
-            self._evict(owned, f"this token already has {self._per_owner} sessions, its limit")
+            self._evict(owned, now, f"this token already has {self._per_owner} sessions, its limit")
         if not self._free:
-            self._evict(list(self), f"the server is full: all {self._slots} slots are in use")
+            self._evict(list(self), now, f"the server is full: all {self._slots} slots are in use")
         world = SlotEntry(min(self._free), secrets.token_urlsafe(24), owner, fork_of=fork_of)
         self._free.remove(world.slot)
         self._worlds[world.token] = world
@@ -62,9 +67,17 @@ class SlotTable:
         for world in [world for world in self if not world.session and world.expires <= now]:
             self.release(world)
 
-    def _evict(self, among: list[SlotEntry], refusal: str) -> None:
-        """A parked world gives way to a live player. Forks go last: a client is on its way."""
+    def _evict(self, among: list[SlotEntry], now: float, refusal: str) -> None:
+        """A parked world gives way to a live player, but forks that are only hoarded go first."""
         parked = [world for world in among if not world.session]
         if not parked:
             raise FullError(refusal)
-        self.release(min(parked, key=lambda world: (bool(world.fork_of), world.expires)))
+        forks = Counter(world.fork_of for world in parked)
+
+        def claim(world: SlotEntry) -> int:
+            if not world.fork_of:
+                return 0
+            is_new = world.expires - PARK_SECONDS > now - ON_ITS_WAY_SECONDS
+            return 1 if is_new and forks[world.fork_of] == 1 else -forks[world.fork_of]
+
+        self.release(min(parked, key=lambda world: (claim(world), world.expires)))

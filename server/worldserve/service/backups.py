@@ -13,6 +13,7 @@ from worldserve_client.v1 import world_pb2 as pb
 
 REALTIME_SECONDS = 0.9  # of play that a client's newest whole backup may be behind
 LOCKSTEP_SECONDS = 4.0  # longer, as a lockstep client sends its inputs again and loses nothing
+REPLAY_SECONDS = 0.8  # but those must take the next server no longer than this
 # A second. A line that carries large frames can take pieces of about their size.
 USUAL_MEGABITS, USUAL_BITS_A_PIXEL = 10, 3.2
 _PACKED = b"worldserve deflate\n"
@@ -70,21 +71,21 @@ class Backups:
     def __init__(
         self,
         description: Description,
-        realtime: bool,
         megabits: float | None,
+        replayable: Callable[[float], int] | None = None,
         respace: Callable[[int], None] = lambda frames: None,
     ) -> None:
-        """`respace` is told each new `every`."""
-        self._respace = respace
+        """In lockstep, `replayable` gives the steps that fit in some seconds.
+
+        `respace` is told each new `every`.
+        """
+        self._description, self._replayable, self._respace = description, replayable, respace
         pixels = description.width * description.height * description.fps
         megabits = megabits or max(USUAL_MEGABITS, USUAL_BITS_A_PIXEL * pixels / 1e6)
-        seconds = REALTIME_SECONDS if realtime else LOCKSTEP_SECONDS
-        # The engine rounds an interval up to whole steps.
-        self._budget = int(seconds * description.fps) - (description.frames_per_step - 1)
         self._piece_bytes = math.ceil(megabits * 1e6 / 8 / description.fps)
         self._pieces: deque[pb.Backup] = deque()
         self._previous = b""  # which the client holds by the time that the next begins
-        self.every = max(1, self._budget // 2)  # frames; a guess until a size is known
+        self.every = max(1, self._budget() // 2)  # frames; a guess until a size is known
 
     @property
     def is_sending(self) -> bool:
@@ -101,7 +102,7 @@ class Backups:
     def begin(self, packed: bytes) -> None:
         self._pieces = deque(_split(packed, self._previous, self._piece_bytes))
         self._previous = packed
-        self.every = max(len(self._pieces), self._budget - len(self._pieces))
+        self.every = max(len(self._pieces), self._budget() - len(self._pieces))
 
     def abandon(self) -> None:
         self._pieces.clear()
@@ -109,3 +110,11 @@ class Backups:
 
     def next_piece(self) -> pb.Backup:
         return self._pieces.popleft()
+
+    def _budget(self) -> int:
+        """Frames that the client's newest whole backup may be behind."""
+        fps, per_step = self._description.fps, self._description.frames_per_step
+        frames = REALTIME_SECONDS * fps
+        if self._replayable:
+            frames = min(LOCKSTEP_SECONDS * fps, self._replayable(REPLAY_SECONDS) * per_step)
+        return int(frames) - (per_step - 1)  # the engine rounds an interval up to whole steps

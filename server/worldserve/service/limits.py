@@ -7,6 +7,7 @@ MAX_PLAIN_REQUEST_BYTES = 32 << 10  # any request that carries no start
 UNANSWERED_FRAMES, FEWEST_UNANSWERED_STEPS = 16, 4
 OPEN_SECONDS = 10.0  # for a stream's first message
 REQUESTS_PER_SECOND, REQUEST_BURST = 500, 1_000
+SAVED_SECONDS = 30  # longer than a stall that keepalive pings let a connection survive
 
 
 def most_unanswered(frames_per_step: int) -> int:
@@ -21,14 +22,11 @@ class RateLimit:
         self._allowance, self._counted_at = float(REQUEST_BURST), now
 
     def count(self, now: float) -> None:
-        earned, most = (
-            (now - self._counted_at) * REQUESTS_PER_SECOND,
-            max(self._allowance, REQUEST_BURST),
+        """Unused allowance is saved: what a stalled line held back arrives all at once."""
+        earned = (now - self._counted_at) * REQUESTS_PER_SECOND
+        most = max(
+            self._allowance, REQUEST_BURST + max(earned, SAVED_SECONDS * REQUESTS_PER_SECOND)
         )
         self._allowance, self._counted_at = min(self._allowance + earned, most) - 1, now
         if self._allowance < 0:
             raise RateError(f"more than {REQUESTS_PER_SECOND} requests a second")
-
-    def excuse(self, seconds: float) -> None:
-        """What a client sent while we did not read arrives as a burst that is not its fault."""
-        self._allowance = min(self._allowance, REQUEST_BURST) + seconds * REQUESTS_PER_SECOND

@@ -12,8 +12,9 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from worldserve.addresses import join_address, listen
-from worldserve.engine.engine import Engine, Outputs
+from worldserve.engine.engine import Engine
 from worldserve.engine.slots import Quotas
+from worldserve.engine.worker import Outputs
 from worldserve.errors import FaultError, NotServingError, WorldserveError, explain
 from worldserve.model.interface import SlotModel
 from worldserve.service.access import Access, Tls

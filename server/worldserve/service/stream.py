@@ -64,7 +64,8 @@ class Stream:
         self._realtime, self._resumable = opening.mode == pb.MODE_REALTIME, opening.resumable
         description, backups = engine.description, None
         if opening.backups and settings.backup_mbps != 0 and engine.model.can_save:
-            backups = Backups(description, self._realtime, settings.backup_mbps, self._respace)
+            replayable = None if self._realtime else engine.replayable_steps
+            backups = Backups(description, settings.backup_mbps, replayable, self._respace)
         self._outbox = Outbox(Responder(self._id, opening, description, metrics, backups))
         self._closing = False
         self._heard_at = time.monotonic()
@@ -165,10 +166,7 @@ class Stream:
             raise BadInputError("the session is already open" if kind else "the request is empty")
 
     async def _begin(self, message: pb.Start, request_id: int = 0) -> None:
-        try:
-            start = await prepare_start(self._engine.model, message)
-        finally:
-            self._rate.excuse(time.monotonic() - self._heard_at)
+        start = await prepare_start(self._engine.model, message)
         self._prompter.cancel()  # what was meant for one world must not shape the next
         self._engine.ask(self._session, OpKind.BEGIN, start, request_id)
 
