@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from datetime import UTC, datetime
 
 _FIELDS = ("session", "mode", "reason")
@@ -15,6 +16,10 @@ class _JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
             **{name: getattr(record, name) for name in _FIELDS if hasattr(record, name)},
         }
+        if record.exc_info and sys.stderr.isatty():  # for a person; indented, so it forges nothing
+            lines = self.formatException(record.exc_info).splitlines()
+            shown = ("".join(filter(str.isprintable, line)) for line in lines)
+            return "\n    ".join([json.dumps(entry), *shown])
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
         return json.dumps(entry)

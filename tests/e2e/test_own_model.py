@@ -118,6 +118,7 @@ def test_a_family_in_another_package_works_after_pip_install(folder, tmp_path_fa
     (checkpoint / "config.json").write_text(json.dumps(config))
     weights = {name: 0 * value for name, value in torch.nn.GRUCell(4, 2).state_dict().items()}
     save_file(weights, checkpoint / "cell.safetensors")
+    save_file(torch.nn.Linear(2, 144).state_dict(), checkpoint / "decoder.safetensors")
     with serve(checkpoint, *PLAIN, env=env) as server, Client(server.address) as client:
         worlds = [client.open(seed=seed, codec="raw") for seed in (1, 2)]
         assert not np.array_equal(*(world.frame.image for world in worlds))

@@ -154,6 +154,11 @@ class GlobalNoise(Dot):
         return x + torch.randn_like(x)
 
 
+class RareNoise(Dot):
+    def move(self, x, inputs):
+        return torch.where(inputs.frame % 500 == 499, np.random.rand(), x)
+
+
 class UnseededReset(Dot):
     def reset(self, seed):
         state, frame = super().reset(seed)

@@ -12,26 +12,27 @@ from worldserve.model.registry import load_for_timing
 
 EXAMPLES = "tests.model.examples"
 MISTAKES = {
-    "NoDescription": ("shapes and types", "needs description ="),
-    "PlainNumber": ("shapes and types", r"state\['x'\] is of type float.*torch.tensor"),
-    "IgnoresImages": ("shapes and types", "images=None"),
+    "NoDescription": ("loading", "needs description ="),
+    "PlainNumber": ("loading", r"state\['x'\] is of type float.*torch.tensor"),
+    "IgnoresImages": ("loading", "images=None"),
     "FloatFrames": ("shapes and types", "make it uint8"),
     "ColoursFirst": ("shapes and types", "put the colours last"),
     "WrongSize": ("shapes and types", r"asks for \[1, 8, 16, 3\]"),
     "NumpyFrames": ("shapes and types", "torch.from_numpy"),
     "NoStep": ("shapes and types", "return worldserve.Step"),
     "LostState": ("shapes and types", r"return all of \['x'\]"),
-    "GrowingState": ("shapes and types", r"is \[1, 1\]: keep it \[1\]"),
+    "GrowingState": ("shapes and types", r"has shape \[1, 1\]: keep its shape \[1\]"),
     "OtherType": ("shapes and types", "use one type in both"),
     "OneReward": ("shapes and types", "a number a world"),
-    "OneWorldOnly": ("shapes and types", "only one element tensors.*traceback"),
-    "Exploding": ("shapes and types", "NaN or infinite"),
-    "GlobalNoise": ("same seed, same frames", "inputs.randn"),
+    "OneWorldOnly": ("shapes and types", r"only one element tensors.* \(examples.py:\d+, in"),
+    "Exploding": ("shapes and types", r"state\['x'\] became NaN or infinite"),
+    "GlobalNoise": ("same seed, same frames", "torch's generator.*inputs.randn"),
+    "RareNoise": ("same seed, same frames", "numpy.random: use inputs.randn"),
     "UnseededReset": ("same seed, same frames", "in reset from torch or the seed"),
     "MemoryOnSelf": ("no shared state", "nothing of it on self"),
     "BatchMean": ("batched equals alone", "depends on who shares its batch"),
     "BatchSize": ("batched equals alone", "different in a batch than alone"),
-    "ShallowFork": ("fork", "the original's frame .* must copy all"),
+    "ShallowFork": ("fork", "the original's picture .* must copy all"),
     "PartialSave": ("save and restore", "must hold all of a world"),
     "OtherWeightsEachLoad": ("save and restore", "each load must give the same weights"),
     "HugeState": ("save and restore", "keep less in the state"),
@@ -73,5 +74,5 @@ def test_the_command():
     assert (passing.returncode, json.loads(passing.stdout)["passed"]) == (0, True)
     failing = run("check", f"{EXAMPLES}:OneWorldOnly")
     assert failing.returncode == 1
-    assert failing.stdout.startswith("failed  shapes and types: ")
+    assert failing.stdout.splitlines()[1].startswith("failed  shapes and types: ")
     assert "examples.py" in failing.stderr

@@ -1,6 +1,7 @@
 """A TensorModel behind the slot interface, with no server."""
 
 import random
+import re
 import sys
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.model.examples import DRIFT, Buggy, Dot, Film, HugeState, dot_at
+from tests.model.examples import DRIFT, Buggy, Dot, Film, GlobalNoise, HugeState, dot_at
 from worldserve import Action, BadInputError, Description, Diverged, Failed, Runtime, Start, Step
 from worldserve.model import saves, tensor_compiling, tensor_slots
 from worldserve.model.interface import random_action
@@ -205,7 +206,7 @@ def test_code_that_cannot_be_compiled_is_served_as_it_is(caplog):
     model = TensorSlots(Buggy(), Runtime(CPU.device, compile=True), 2)
     model.warm_up()
     assert "compiled" not in model.runs_on
-    assert "step runs uncompiled" in caplog.text
+    assert re.search(r"runs uncompiled: .*examples.py:\d+, in step.*torch.where", caplog.text)
 
 
 @pytest.mark.slow
@@ -243,3 +244,37 @@ def test_precision_is_as_written_unless_the_model_asks():
         model = TensorSlots(Typed(), Runtime(CPU.device, torch.bfloat16), 1)
         begin(model, 0, Start())
         assert play(model, 0, [IDLE]).steps[0][0].info == {"bits": bits}
+
+
+class Agent:
+    def __init__(self, seed):
+        torch.manual_seed(seed)
+        self.net, self.owner = torch.nn.Linear(2, 2), self
+
+
+HOLDERS = {
+    "a plain object": lambda agent: agent,
+    "containers": lambda agent: {"nets": [(agent.net,)]},
+    "a list in a module": lambda agent: (
+        setattr(module := torch.nn.ReLU(), "all", [agent]) or module
+    ),
+    "a global": lambda agent: globals().update(NET=agent.net),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_network_is_found_wherever_it_is_held(holder, monkeypatch):
+    class Holding(Dot):
+        def __init__(self, agent):
+            self.held = HOLDERS[holder](agent)
+
+    monkeypatch.setitem(globals(), "NET", None)
+    agents = [Agent(seed) for seed in (0, 0, 1)]
+    first, same, other = (TensorSlots(Holding(agent), CPU, 1).fingerprint for agent in agents)
+    assert first == same != other
+    assert not any(agent.net.training for agent in agents)
+
+
+def test_a_step_that_uses_torchs_generator_is_served_with_a_warning(caplog):
+    TensorSlots(GlobalNoise(), Runtime(CPU.device, compile=True), 2).warm_up()
+    assert "use inputs.randn" in caplog.text

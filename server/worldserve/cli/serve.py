@@ -70,7 +70,9 @@ def serve(
             device, precision, compile=compile, fp8_linears=fp8_linears, fp8_shelf=fp8_shelf
         )
         loaded = load_model(model, runtime, max_sessions, set or ())
-        first_time = " (the first start takes a minute)" if runtime.compile else ""
+        first_time = (
+            " (the first start compiles, which takes a minute or more)" if runtime.compile else ""
+        )
         print(
             f"Warming up {loaded.description.name} on {loaded.runs_on or runtime}{first_time}",
             flush=True,

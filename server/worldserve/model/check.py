@@ -9,10 +9,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from worldserve.errors import BadInputError, ModelError, WorldserveError, explain
+from worldserve.errors import BadInputError, ModelError, WorldserveError
+from worldserve.model.global_randomness import watching_randomness
 from worldserve.model.interface import Action, SlotModel, Start, random_action
 from worldserve.model.timing import open_copies, time_step
 from worldserve.model.trial_play import Trace, begin, play, step_together
+from worldserve.tracebacks import summarise
 
 BATCH_SIZES = (1, 2, 3, 5)  # broadcasting can hide a mistake at any one of them
 PLAY_SECONDS, FEWEST_STEPS, MOST_STEPS = 1.0, 2, 40
@@ -37,6 +39,7 @@ def check_model(load: Callable[[bool], SlotModel]) -> Iterator[Finding]:
     """`load(True)` builds the model as a server would, and `load(False)` without compiling."""
     checks, is_playable = _Checks(load), True
     for name, check in {
+        "loading": checks.load,
         "shapes and types": checks.shapes,
         "same seed, same frames": checks.same_seed,
         "no shared state": checks.no_shared_state,
@@ -63,8 +66,7 @@ def _attempt(name: str, check: Callable[[], str]) -> Finding:
         raise  # such as a file that is not there
     except Exception as error:
         traceback.print_exc()
-        cause = f"{type(error).__name__}: {explain(error)}"
-        return Finding(name, "failed", f"{cause}: the traceback shows where")
+        return Finding(name, "failed", summarise(error))
 
 
 class _Checks:
@@ -73,9 +75,12 @@ class _Checks:
     def __init__(self, load: Callable[[bool], SlotModel]) -> None:
         self._load, self._is_warm = load, False
 
+    def load(self) -> str:
+        self._model = self._load(False)
+        return f"{self._model.description.name}, with {self._model.session_bytes:,} bytes a world"
+
     def shapes(self) -> str:
-        self._model = model = self._load(False)
-        rng, description = random.Random(0), model.description
+        model, description, rng = self._model, self._model.description, random.Random(0)
         sizes = sorted({min(size, model.max_batch) for size in BATCH_SIZES})
         for size in sizes:
             for slot in range(size):
@@ -99,10 +104,15 @@ class _Checks:
         return f"{steps} steps, and batches of {', '.join(map(str, sizes))}"
 
     def same_seed(self) -> str:
+        begin(self._model, 0, Start(seed=1))
+        with watching_randomness() as advice:
+            play(self._model, 0, self._script)
+        if advice:
+            raise ModelError(*advice)
         if where := self._replay(1, self._script).difference(self._alone):
             raise ModelError(
-                f"the same seed and keys gave another {where}: take random numbers in step from "
-                f"inputs.randn or inputs.rand, and in reset from torch or the seed; {_ON_SELF}"
+                f"with the same seed and keys, the {where} was different: take random numbers in "
+                f"reset from torch or the seed, and {_ON_SELF}"
             )
         return "bit for bit"
 
@@ -123,8 +133,8 @@ class _Checks:
             raise _SkippedError("the model takes one world at a time")
         first, second = self._among_others(size, 10), self._among_others(size, 20)
         advice = (
-            "each row may use only its own values: look for a sum, mean or softmax over axis 0, "
-            "a [0] on it, batch norm in training mode, or a reshape that mixes rows"
+            "each row may use only its own values: look for a sum, mean, any or softmax over axis "
+            "0, an `if` or a [0] on it, batch norm in training mode, or a reshape that mixes rows"
         )
         if where := first.difference(second):
             raise ModelError(f"a world's {where} depends on who shares its batch; {advice}")

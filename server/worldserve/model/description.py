@@ -61,7 +61,7 @@ class Description(Settings):
     ) -> None:
         """A key that is given by its name alone is bound to the keyboard key that suits it."""
         if isinstance(keys, str):
-            raise TypeError(f"keys takes a list of names, such as [{keys!r}]")
+            raise TypeError(f"keys takes a list of names, such as {keys.split()}")
         super().__init__(  # type: ignore[call-arg]
             name=name,
             title=title or name,

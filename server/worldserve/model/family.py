@@ -31,9 +31,9 @@ class FamilyConfig(Settings):
     family: str  # the name of an installed `worldserve.families` entry point
     name: str = Field(max_length=255)
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path | str) -> None:
         """Write it last, so that a folder with a config is whole."""
-        write_atomically(folder / CONFIG_FILE, f"{self.model_dump_json(indent=2)}\n".encode())
+        write_atomically(Path(folder, CONFIG_FILE), f"{self.model_dump_json(indent=2)}\n".encode())
 
 
 Config = TypeVar("Config", bound=FamilyConfig, default=Any)

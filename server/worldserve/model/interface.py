@@ -4,7 +4,7 @@ import logging
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeAlias, final
 
 import numpy as np
@@ -17,9 +17,9 @@ from worldserve.errors import (
     FullError,
     ModelError,
     WorldserveError,
-    explain,
 )
 from worldserve.model.description import Description
+from worldserve.tracebacks import summarise
 
 Image: TypeAlias = NDArray[np.uint8]  # [H, W, 3], RGB
 PreparedStart = TypeVar("PreparedStart", default=Any)
@@ -86,6 +86,8 @@ class Scene:
 @dataclass(frozen=True, slots=True)
 class Diverged:
     """A step's result for a world whose values are no longer finite. Its session ends."""
+
+    where: str = field(default="", compare=False)  # such as the name of a tensor
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,7 +211,6 @@ class SlotModel(ABC, Generic[PreparedStart, PreparedPrompt]):
             return error
         self.wait()  # a CUDA error is sticky, and comes again here
         log.error("the model raised an exception", exc_info=error)
-        kind = "" if isinstance(error, WorldserveError) else f"{type(error).__name__}: "
-        failure = ModelError(f"the model failed: {kind}{explain(error)}")
+        failure = ModelError(f"the model failed: {summarise(error)}")
         failure.__cause__ = error
         return failure

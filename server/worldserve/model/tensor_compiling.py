@@ -9,10 +9,10 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from worldserve.errors import explain
 from worldserve.model.tensor_model import State, Step
 from worldserve.model.tensor_runner import BatchRows, Draw, TensorRunner
 from worldserve.runtime.graphs import Graphs
+from worldserve.tracebacks import authors_line
 
 # Root mean square, of frames in [-1, 1], and of other values against their own size. It is loose
 # because a step that rounds or samples makes much of a last bit; wrong code is off by about 1.
@@ -30,14 +30,14 @@ def accelerate(runner: TensorRunner, trial: Trial, max_batch: int) -> tuple[Draw
         fast = _compile(runner, trial, sizes)
         error = _compare(fast, runner.draw, trial, sizes)
     except Exception as failure:  # Dynamo, Inductor and the C++ compiler each raise their own
-        log.warning("step runs uncompiled: %s", explain(failure)[:300])
+        log.warning("step runs uncompiled: %s", _reason(failure))
         return None
     if runner.runtime.on_gpu:
         try:
             graphed = _capture(fast, runner.runtime.device, trial(max_batch))
             return graphed, _compare(graphed, runner.draw, trial, sizes)
         except Exception as failure:
-            log.warning("step runs without CUDA graphs: %s", explain(failure)[:300])
+            log.warning("step runs without CUDA graphs: %s", _reason(failure))
         return fast, error
     # Inductor's CPU code for bytes can be several times slower than torch's own kernels.
     gains = {
@@ -48,6 +48,17 @@ def accelerate(runner: TensorRunner, trial: Trial, max_batch: int) -> tuple[Draw
         log.info("step runs uncompiled, which is faster")
         return None
     return lambda rows: (fast if gains[len(rows.slots) > 1] else runner.draw)(rows), error
+
+
+def _reason(failure: Exception) -> str:
+    """Dynamo's own text fills a screen."""
+    line = authors_line(getattr(failure, "real_stack", None) or ())
+    first = str(failure).strip().partition("\n")[0][:200]
+    return (
+        f"{first}{line}; to compile, branch with torch.where and do not loop over the batch"
+        if line
+        else first
+    )
 
 
 def _seconds(draw: Draw, trial: Trial, size: int) -> float:

@@ -2,15 +2,17 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from worldserve.model.description import Description
+from worldserve.model.weights_search import parts_of
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.noise import normal_rows
 from worldserve.runtime.state_pool import State as State
@@ -76,10 +78,10 @@ class TensorModel(ABC):
 
     def setup(self, runtime: Runtime) -> None:
         """Once, before any world: puts the modules and tensors that it holds on the device."""
-        for part in _parts(self):
+        for part in parts_of(self):
             if isinstance(part, nn.Module):
                 part.to(runtime.device).eval()
-            else:
+            elif isinstance(part, Tensor):
                 part.data = part.data.to(runtime.device)
 
     def check_state(self, state: State) -> None:  # noqa: B027
@@ -87,29 +89,16 @@ class TensorModel(ABC):
 
     def fingerprint(self) -> str:
         """A save continues only on a model with the same. It is asked before `setup`."""
-        tensors = [
-            tensor
-            for part in _parts(self)
-            for tensor in ([part] if isinstance(part, Tensor) else part.state_dict().values())
-            if isinstance(tensor, Tensor)
-        ]
+        parts = [part for part in parts_of(self) if not isinstance(part, nn.Module)]
+        arrays = (as_bytes(p).cpu().numpy() if isinstance(p, Tensor) else p for p in parts)
         # Sorted, so that the order in which `__init__` makes its parts does not matter.
-        digests = sorted(hashlib.sha256(as_bytes(t).cpu().numpy().data).digest() for t in tensors)
+        digests = sorted(
+            hashlib.sha256(np.ravel(a).view(np.uint8).data).digest()
+            for a in arrays
+            if a.dtype != object
+        )
         return hashlib.sha256(b"".join(digests) or self.description.name.encode()).hexdigest()
 
     def baselines(self) -> Mapping[str, Callable[[], object]]:
         """For `bench`: ways to take one world's step, by name. By default, `step` uncompiled."""
         return {}
-
-
-def _parts(model: TensorModel) -> Iterator[nn.Module | Tensor]:
-    def within(values: Iterable[object]) -> Iterator[nn.Module | Tensor]:
-        for value in values:
-            if isinstance(value, nn.Module | Tensor):
-                yield value
-            elif isinstance(value, dict | list | tuple):
-                yield from within(value.values() if isinstance(value, dict) else value)
-
-    registered = vars(nn.Module())  # if the model is a module too, it holds these itself
-    own = (value for name, value in vars(model).items() if name not in registered)
-    return within([model, *own, *(vars(kind).copy() for kind in type(model).__mro__)])

@@ -70,8 +70,15 @@ class TensorRunner:
         sums = [value.sum() for value in self._must_be_finite(step)]
         return step, sum(sums[1:], sums[0]) if sums else self._zero
 
-    def is_finite(self, step: Step, row: int) -> bool:
-        return all(value[row].isfinite().all() for value in self._must_be_finite(step))
+    def not_finite(self, step: Step, row: int) -> str:
+        """What is not, in words; empty if all is."""
+        watched = self._must_be_finite(step)
+        names = [*(f"state[{name!r}]" for name in self._finite), "the reward"]
+        return " and ".join(
+            name
+            for name, value in zip(names, watched, strict=False)
+            if not value[row].isfinite().all()
+        )
 
     @torch.no_grad()
     def _reset(self, seed: int, images: tuple[Image, ...]) -> object:

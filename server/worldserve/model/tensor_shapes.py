@@ -28,14 +28,14 @@ def check_description(model: TensorModel) -> Description:
 
 def check_reset(result: Any, description: Description, like: State | None) -> tuple[State, Tensor]:
     if not (isinstance(result, tuple | list) and len(result) == 2):
-        raise ModelError(f"reset returned {_kind(result)}: return (state, first frame)")
+        raise ModelError(f"reset's result {_kind(result)}: return (state, first frame)")
     state, frame = result
     if not isinstance(state, dict):
-        raise ModelError(f"reset's state is {_kind(state)}: make it a dict of tensors")
+        raise ModelError(f"reset's state {_kind(state)}: make it a dict of tensors")
     for name, value in state.items():
         if not (isinstance(name, str) and isinstance(value, Tensor)):
             raise ModelError(
-                f"reset's state[{name!r}] is {_kind(value)}: make the state a flat dict from "
+                f"reset's state[{name!r}] {_kind(value)}: make the state a flat dict from "
                 "names to tensors, with torch.tensor(...) around plain numbers"
             )
     _check_frames("reset's frame", frame, [(description.height, description.width, 3)])
@@ -46,15 +46,15 @@ def check_step(step: object, description: Description, pool: State, batch: int) 
     """The same step, with its state in the pool's types."""
     if not isinstance(step, Step):
         raise ModelError(
-            f"step returned {_kind(step)}: return worldserve.Step(state=..., frames=...)"
+            f"step's result {_kind(step)}: return worldserve.Step(state=..., frames=...)"
         )
     count, size = description.frames_per_step, (description.height, description.width, 3)
     several = (batch, count, *size)
     _check_frames(
-        "step's frames", step.frames, [several] if count > 1 else [(batch, *size), several]
+        "step's frames tensor", step.frames, [several] if count > 1 else [(batch, *size), several]
     )
     if not isinstance(info := {} if step.info is None else step.info, dict):
-        raise ModelError(f"step's info is {_kind(info)}: make it a dict of tensors of shape [B]")
+        raise ModelError(f"step's info {_kind(info)}: make it a dict of tensors of shape [B]")
     for name, value in (("reward", step.reward), ("ended", step.ended)):
         if value is not None:
             _check_numbers(name, value, batch, count)
@@ -69,7 +69,7 @@ def check_step(step: object, description: Description, pool: State, batch: int) 
 
 def _like(state: object, pool: State, batch: int | None, whose: str) -> State:
     if not isinstance(state, dict) or state.keys() != pool.keys():
-        found = f"has {list(state)}" if isinstance(state, dict) else f"is {_kind(state)}"
+        found = f"has {list(state)}" if isinstance(state, dict) else f"{_kind(state)}"
         raise ModelError(f"{whose} state {found}: return all of {list(pool)}, and nothing else")
     fitted = {}
     for name, stored in pool.items():
@@ -79,8 +79,9 @@ def _like(state: object, pool: State, batch: int | None, whose: str) -> State:
         )
         if not isinstance(value, Tensor) or value.shape != shape:
             raise ModelError(
-                f"{whose} state[{name!r}] is {_kind(value)}: keep it {list(shape)}, as the first "
-                "reset made it" + ("" if batch is None else f", behind a batch axis of {batch}")
+                f"{whose} state[{name!r}] {_kind(value)}: keep its shape {list(shape)}, as the "
+                "first reset made it"
+                + ("" if batch is None else f", behind a batch axis of {batch}")
             )
         if value.dtype != stored.dtype:
             if not (value.is_floating_point() and stored.is_floating_point()):
@@ -95,13 +96,13 @@ def _like(state: object, pool: State, batch: int | None, whose: str) -> State:
 
 def _check_frames(what: str, frames: object, shapes: list[tuple[int, ...]]) -> None:
     if not isinstance(frames, Tensor):
-        raise ModelError(f"{what} is {_kind(frames)}: make it a tensor, as torch.from_numpy does")
+        raise ModelError(f"{what} {_kind(frames)}: make it a tensor, as torch.from_numpy does")
     if frames.dtype != torch.uint8:
         raise ModelError(f"{what} is {frames.dtype}: make it uint8; {_TO_BYTES}")
     if frames.shape not in shapes:
         channels_first = frames.ndim >= 3 and frames.shape[-3] == 3 != frames.shape[-1]
         raise ModelError(
-            f"{what} is {_kind(frames)}, and the description asks for {list(shapes[0])}: "
+            f"{what} {_kind(frames)}, and the description asks for {list(shapes[0])}: "
             + (
                 "put the colours last, with .movedim(-3, -1)"
                 if channels_first
@@ -113,11 +114,12 @@ def _check_frames(what: str, frames: object, shapes: list[tuple[int, ...]]) -> N
 def _check_numbers(name: str, value: object, batch: int, frames: int) -> None:
     if not isinstance(value, Tensor) or value.shape not in ((batch,), (batch, frames)):
         raise ModelError(
-            f"step's {name} is {_kind(value)}: make it a tensor of [{batch}], a number a world"
+            f"step's {name} {_kind(value)}: make it a tensor of shape [B], a number a world, "
+            f"where B is {batch} now"
         )
 
 
 def _kind(value: object) -> str:
-    return (
-        str(list(value.shape)) if isinstance(value, Tensor) else f"of type {type(value).__name__}"
-    )
+    if isinstance(value, Tensor):
+        return f"has shape {list(value.shape)}"
+    return f"is of type {type(value).__name__}"

@@ -18,6 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from worldserve.errors import BadInputError
 from worldserve.model import saves
+from worldserve.model.global_randomness import watching_randomness
 from worldserve.model.interface import (
     Action,
     Diverged,
@@ -57,9 +58,8 @@ class TensorSlots(SlotModel):
         self._runtime = runner.runtime
         self._draw: Draw = runner.draw
         self.runs_on = str(replace(self._runtime, compile=runtime.compile and model.compile_step))
-        self.fingerprint = hashlib.sha256(f"{weights};{runner.pool.layout}".encode()).hexdigest()[
-            :32
-        ]
+        identity = f"{weights};{runner.pool.layout}".encode()
+        self.fingerprint = hashlib.sha256(identity).hexdigest()[:32]
         self._sessions: dict[int, TensorSession] = {}
         self._drawn: tuple[Tensor, State] | None = None  # slots and states, until `commit`
         self._copies_frames, self._is_warm, self._has_warned = True, False, False
@@ -76,8 +76,11 @@ class TensorSlots(SlotModel):
             else:  # a reset may be slow
                 self.fork(slot % 2, slot)
         trial = partial(self._trial_rows, random.Random(0))
-        self.max_batch = self._affordable_batch(trial)
-        compiles = self._runtime.compile and self.runner.model.compile_step
+        with watching_randomness() as used:
+            self.max_batch = self._affordable_batch(trial)
+        if used:
+            log.warning("forks and saves will not repeat, and step runs uncompiled: %s", *used)
+        compiles = self._runtime.compile and self.runner.model.compile_step and not used
         fast = accelerate(self.runner, trial, self.max_batch) if compiles else None
         self.runs_on = str(replace(self._runtime, compile=bool(fast)))
         self._draw, error = fast or (self.runner.draw, 0.0)
@@ -249,8 +252,10 @@ class TensorSlots(SlotModel):
         drawn = record(sessions, step, self.description.frames_per_step)
         if math.isfinite(total.item()):
             return [*drawn]
-        is_finite = partial(self.runner.is_finite, step)
-        return [pictures if is_finite(row) else Diverged() for row, pictures in enumerate(drawn)]
+        broken = (self.runner.not_finite(step, row) for row in range(len(slots)))
+        return [
+            Diverged(where) if where else each for where, each in zip(broken, drawn, strict=True)
+        ]
 
     def _reuses_frames(self, rows: BatchRows) -> bool:
         """Whether the model draws into a buffer of its own, which its next step would overwrite."""

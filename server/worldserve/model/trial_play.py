@@ -24,7 +24,7 @@ class Trace:
         """The first thing that is not the same bit for bit, in words."""
         for ours, theirs in zip(self._pictures(), other._pictures(), strict=False):
             if not np.array_equal(ours.image, theirs.image):
-                return f"frame {theirs.index}"
+                return f"picture at frame {theirs.index}"
             for name in ("index", "reward", "ended", "info"):
                 if repr(getattr(ours, name)) != repr(getattr(theirs, name)):  # NaN equals itself
                     return f"{name} at frame {theirs.index}"
@@ -56,8 +56,8 @@ def step_together(model: SlotModel, moves: Mapping[int, Action]) -> dict[int, li
             raise result.error
         if isinstance(result, Diverged):
             raise ModelError(
-                "the state or the reward became NaN or infinite: look for a division by zero, a "
-                "log or root of a negative number, or a value that grows with every step"
+                f"{result.where or 'a value'} became NaN or infinite: look for a division by zero, "
+                "a log or root of a negative number, or a value that grows with every step"
             )
         if not (isinstance(result, list) and 0 < len(result) <= model.description.frames_per_step):
             raise ModelError("each slot's result must be a list of 1 to frames_per_step pictures")
