@@ -5,10 +5,12 @@ from pathlib import Path
 
 from worldserve.errors import WorldserveError
 
+_PARTIAL = ".{}.partial"
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(_PARTIAL.format(path.name))
     with partial.open("wb") as file:
         file.write(content)
         file.flush()
@@ -17,5 +19,6 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def require_empty(folder: Path) -> None:
-    if folder.exists() and any(folder.iterdir()):
+    """What a killed `write_atomically` left behind does not count."""
+    if folder.exists() and not all(path.match(_PARTIAL.format("*")) for path in folder.iterdir()):
         raise WorldserveError(f"{folder} is not empty: name a new folder")

@@ -10,7 +10,9 @@ from worldserve.extras import needs_extra
 
 
 def record(
-    folder: Annotated[Path, typer.Argument(help="A new folder for the recording.")],
+    folder: Annotated[
+        Path, typer.Argument(help="For the recording; an unfinished one is resumed.")
+    ],
     env: Annotated[str, typer.Option(help="A Gymnasium id.")] = "FlappyBird-v0",
     frames: Annotated[int, typer.Option(min=1, help="At least this many.")] = 100_000,
     size: Annotated[int, typer.Option(min=8, max=1024, help="Frame side in pixels.")] = 128,

@@ -30,7 +30,7 @@ class Dreamer4Task:
         episode, action = (_named(tensors, name, path) for name in ("episode", "action"))
         if episode.ndim != 1 or not len(episode) or action.shape[:1] != episode.shape:
             raise WorldserveError(f"{path} must hold one episode number and one action a frame")
-        self.frame_count, self._path, self._size = len(episode), path, size
+        self.frame_count, self.path, self._size = len(episode), path, size
         self._lengths = episode.unique_consecutive(return_counts=True)[1].tolist()
         rows = action.reshape(len(episode), -1).float().numpy()
         unknown = np.asarray(np.isnan(rows).all(axis=1))
@@ -54,14 +54,14 @@ class Dreamer4Task:
         }
         fitting = [name for name, at in places.items() if unknown.sum() == unknown[at].sum()]
         if not fitting:
-            raise WorldserveError(f"{self._path} has actions that are NaN in the middle of a game")
+            raise WorldserveError(f"{self.path} has actions that are NaN in the middle of a game")
         if stated and stated not in fitting:
             raise WorldserveError(
-                f"the NaN actions in {self._path} prove --action-makes {fitting[0]}"
+                f"the NaN actions in {self.path} prove --action-makes {fitting[0]}"
             )
         if not stated and len(fitting) > 1:
             raise WorldserveError(
-                f"nothing in {self._path} shows which frame an action makes: give --action-makes "
+                f"nothing in {self.path} shows which frame an action makes: give --action-makes "
                 "same if action i made frame i, or next if it makes frame i + 1"
             )
         return stated or fitting[0]
@@ -72,7 +72,7 @@ class Dreamer4Task:
             images = list(islice(frames, length))
             if len(images) < length:
                 raise WorldserveError(
-                    f"the shards end before {self._path}'s {self.frame_count} frames"
+                    f"the shards end before {self.path}'s {self.frame_count} frames"
                 )
             actions = self._actions[first : first + length]
             made_by = actions[1:] if self.alignment == "same" else actions[:-1]
@@ -80,9 +80,9 @@ class Dreamer4Task:
             first += length
 
     def _frames(self) -> Iterator[NDArray[np.uint8]]:
-        task = self._path.stem
+        task = self.path.stem
         for number in range(self.frame_count):
-            shard = self._path.parent / task / f"{task}_shard{number:04}.pt"
+            shard = self.path.parent / task / f"{task}_shard{number:04}.pt"
             frames = _named(read_tensors(shard), "frames", shard)
             if frames.dtype != torch.uint8 or frames.shape[1:] != (3, self._size, self._size):
                 raise WorldserveError(f"{shard} must hold uint8 [N, 3, {self._size}, {self._size}]")

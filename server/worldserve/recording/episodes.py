@@ -63,10 +63,14 @@ def write_header(folder: Path, header: Header) -> None:
     write_atomically(folder / HEADER_FILE, header.model_dump_json(indent=2).encode())
 
 
+def episode_path(folder: Path, number: int) -> Path:
+    return folder / f"game-{number:06}.npz"
+
+
 def write_episode(folder: Path, number: int, episode: Episode) -> None:
     archive = io.BytesIO()
     np.savez_compressed(archive, frames=episode.frames, actions=episode.actions)
-    write_atomically(folder / f"game-{number:06}.npz", archive.getvalue())
+    write_atomically(episode_path(folder, number), archive.getvalue())
 
 
 def read_recording(folder: Path) -> tuple[Header, list[Episode]]:
@@ -77,10 +81,10 @@ def read_recording(folder: Path) -> tuple[Header, list[Episode]]:
         raise WorldserveError(f"cannot read {path}: {explain(error)}") from None
     paths = sorted(folder.glob("game-*.npz"))
     with ThreadPoolExecutor() as pool:
-        return header, list(pool.map(lambda path: _read_episode(path, header), paths))
+        return header, list(pool.map(lambda path: read_episode(path, header), paths))
 
 
-def _read_episode(path: Path, header: Header) -> Episode:
+def read_episode(path: Path, header: Header) -> Episode:
     try:
         with np.load(path) as archive:
             frames, actions = archive["frames"], archive["actions"]

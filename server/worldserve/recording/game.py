@@ -1,5 +1,6 @@
 """What recording and training need to know of a game. The defaults suit any Gymnasium game."""
 
+import os
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -25,6 +26,8 @@ class Game:
         self.environment, self.size = environment, size
 
     def make_env(self, **options: Any) -> Env:
+        # Or pygame turns SIGTERM into an event that no game reads.
+        os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
         try:
             return gymnasium.make(self.environment, render_mode="rgb_array", **options)
         except (gymnasium.error.Error, ImportError) as error:

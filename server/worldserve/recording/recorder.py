@@ -1,45 +1,49 @@
 """Plays games in worker processes and writes them as a recording."""
 
 import multiprocessing
+import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from worldserve.files import require_empty
+from worldserve.errors import WorldserveError
 from worldserve.recording.dreamer4 import Alignment, Dreamer4Task
-from worldserve.recording.episodes import Header, write_episode, write_header
-from worldserve.recording.game import Env, Game
+from worldserve.recording.episodes import (
+    Header,
+    episode_path,
+    read_episode,
+    write_episode,
+    write_header,
+)
 from worldserve.recording.games import game_for
+from worldserve.recording.unfinished import Plan, unfinished
 
 LONGEST_GAME = 400  # frames
 
 
-@cache
-def _open(environment: str, size: int) -> tuple[Game, Env]:
-    game = game_for(environment, size)
-    return game, game.make_env()
-
-
-def _record_episode(folder: Path, environment: str, size: int, seed: int, number: int) -> int:
-    game, env = _open(environment, size)
-    episode = game.play(env, np.random.default_rng([seed, number]), LONGEST_GAME)
+def _record_episode(folder: Path, header: Header, plan: Plan, number: int) -> int:
+    if (path := episode_path(folder, number)).exists():
+        return len(read_episode(path, header))
+    game = game_for(plan.env, plan.size)
+    # A new one, because `reset` may keep something of the last game, such as a wing's position.
+    with game.make_env() as env:
+        episode = game.play(env, np.random.default_rng([plan.seed, number]), LONGEST_GAME)
     write_episode(folder, number, episode)
     return len(episode)
 
 
-def _begin(folder: Path, environment: str, size: int) -> None:
-    require_empty(folder)
-    write_header(folder, _header(environment, size))
-
-
 def _header(environment: str, size: int) -> Header:
-    game, env = _open(environment, size)
-    return Header(size=size, world=game.world(env))
+    game = game_for(environment, size)
+    with game.make_env() as env:
+        return Header(size=size, world=game.world(env))
 
 
 def open_dreamer4(
@@ -50,23 +54,56 @@ def open_dreamer4(
 
 def convert(task: Dreamer4Task, folder: Path, environment: str, size: int) -> Iterator[int]:
     """Write another layout's games as a recording, yielding each game's length."""
-    _begin(folder, environment, size)
-    for number, episode in enumerate(task.episodes()):
-        write_episode(folder, number, episode)
-        yield len(episode)
+    header, source = _header(environment, size), f"{task.path.resolve()}, {task.alignment}"
+    with unfinished(
+        folder, Plan(env=environment, size=size, frames=task.frame_count, source=source)
+    ):
+        write_header(folder, header)
+        for number, episode in enumerate(task.episodes()):
+            if not episode_path(folder, number).exists():
+                write_episode(folder, number, episode)
+            yield len(episode)
 
 
 def record(
     folder: Path, environment: str, *, size: int, frames: int, seed: int, workers: int
 ) -> Iterator[int]:
     """Record whole games until there are `frames` frames, yielding each game's length."""
-    _begin(folder, environment, size)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        jobs = (pool.submit(_record_episode, folder, environment, size, seed, n) for n in count())
-        running = deque(next(jobs) for _ in range(3 * workers))
+    header = _header(environment, size)
+    asked = Plan(env=environment, size=size, frames=frames, seed=seed, games_ahead=3 * workers)
+    with unfinished(folder, asked) as plan, _worker_pool(workers) as pool:
+        write_header(folder, header)
+        jobs = (pool.submit(_record_episode, folder, header, plan, n) for n in count())
+        running = deque(next(jobs) for _ in range(plan.games_ahead))
         while running:
             length = running.popleft().result()
             frames -= length
             if frames > 0:
                 running.append(next(jobs))
             yield length
+
+
+@contextmanager
+def _worker_pool(workers: int) -> Iterator[ProcessPoolExecutor]:
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
+    try:
+        yield pool
+    except BrokenProcessPool:
+        raise WorldserveError(
+            "a worker was killed: repeat the command, with fewer --workers if memory ran out"
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    """A pool's workers would wait for work for ever once their parent has been killed."""
+    parent = multiprocessing.parent_process()
+    assert parent
+
+    def leave_with_it() -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    threading.Thread(target=leave_with_it, daemon=True).start()

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -8,12 +9,13 @@ import pytest
 import torch
 
 from tests.processes import WORLDSERVE, figures, run, serve, wait_until
+from tests.stored.test_version_1 import STORED
 from worldserve.errors import WorldserveError
 from worldserve.families.pixel.checkpoint import Checkpoint, load_checkpoint
 from worldserve.families.pixel.config import NetworkConfig, PixelConfig
 from worldserve.families.pixel.training.data import WindowSampler
 from worldserve.families.pixel.training.objective import Objective
-from worldserve.families.pixel.training.recipes import RECIPES
+from worldserve.families.pixel.training.recipes import RECIPES, find_recipe
 from worldserve.families.pixel.training.run import STATE_FILE, Run
 from worldserve.families.pixel.training.trainer import fresh_network
 from worldserve.recording.episodes import Episode, read_recording
@@ -193,3 +195,50 @@ def test_a_game_that_cannot_be_recorded(tmp_path, env, cause):
     result = run("record", tmp_path, "--env", env)
     assert cause in result.stderr
     assert "Traceback" not in result.stderr
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.slow
+def test_a_run_killed_at_any_point_of_any_save_ends_with_the_same_files(tmp_path, monkeypatch):
+    recipe = find_recipe(str(STORED / "recipe.json"))
+    replace, renames, fatal = Path.replace, [], None
+
+    def replace_or_die(partial, path):
+        renames.append(path.name)
+        if len(renames) == fatal:
+            raise Killed
+        return replace(partial, path)
+
+    def train(folder):
+        renames.clear()
+        return list(Run(STORED / "recording", folder, recipe, CPU, 0).train(None, 0))
+
+    def files(folder):
+        return {p.name: p.name == STATE_FILE or p.read_bytes() for p in folder.iterdir()}
+
+    monkeypatch.setattr(Path, "replace", replace_or_die)
+    last = train(whole := tmp_path / "whole/run")[-1]
+    assert sorted(renames) == sorted([*files(whole)] * 2)  # two saves, and each file by a rename
+    for point in range(1, len(renames) + 1):
+        folder, fatal = tmp_path / f"{point}/run", point
+        with pytest.raises(Killed):
+            train(folder)
+        fatal = None
+        report = train(folder)[-1]
+        assert (report.step, report.held_out_loss) == (last.step, last.held_out_loss)
+        assert files(folder) == files(whole)
+    assert (train(whole), renames) == ([], [])
+
+
+@pytest.mark.slow
+def test_the_command_finishes_a_last_save_and_only_then_calls_the_run_finished(tmp_path):
+    recipe = STORED / "recipe.json"
+    list(Run(STORED / "recording", tmp_path, find_recipe(str(recipe)), CPU, 0).train(None, 1e9))
+    for path in set(tmp_path.iterdir()) - {tmp_path / STATE_FILE}:
+        path.unlink()
+    command = "train", STORED / "recording", tmp_path, *QUICK, "--recipe", recipe
+    assert figures(*command)["steps"] == 20
+    assert "is finished" in run(*command).stderr

@@ -27,12 +27,14 @@ def train(request: TrainRequest) -> Figures | None:
                 f"stage {report.stage}, step {report.step}, loss {report.loss:.3g}, "
                 f"{report.steps_per_second:.3g} steps/s",
             )
+    if not run.leads:
+        return None
     if not reports:
         raise WorldserveError(
             f"the run in {request.folder} is finished: raise --steps or --minutes to go on"
         )
     figures = {"steps": reports[-1].step, "held_out_loss": reports[-1].held_out_loss}
-    for stage in sorted({report.stage for report in reports}):
+    for stage in sorted({report.stage for report in reports if report.steps_per_second}):
         rates = [report.steps_per_second for report in reports if report.stage == stage]
         figures[f"stage_{stage}_steps_per_second"] = statistics.median(rates)
-    return figures if run.leads else None
+    return figures

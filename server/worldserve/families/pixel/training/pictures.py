@@ -1,5 +1,6 @@
 """What to look at while a world trains."""
 
+import io
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from worldserve.families.pixel.checkpoint import Checkpoint
 from worldserve.families.pixel.frames import to_images, to_tokens
 from worldserve.families.pixel.plain import PlainStreamer
+from worldserve.files import write_atomically
 from worldserve.recording.episodes import Episode
 
 ROLLOUT_FRAMES, ROLLOUT_COLUMNS = 60, 10
@@ -30,7 +32,8 @@ def draw_loss_curves(history: list[LossPoint], path: Path) -> None:
     axes.plot(*zip(*checked, strict=True), marker="o")
     axes.legend(["training, by each stage's loss", "held out, by the first stage's loss"])
     axes.set(xlabel="step", yscale="log")
-    figure.savefig(path)
+    figure.savefig(png := io.BytesIO(), format="png")
+    write_atomically(path, png.getvalue())
 
 
 def draw_rollout(checkpoint: Checkpoint, game: Episode, device: torch.device, path: Path) -> None:
@@ -49,4 +52,6 @@ def draw_rollout(checkpoint: Checkpoint, game: Episode, device: torch.device, pa
         streamer.push(frame, actions[number], noise[1])
     shown = np.linspace(0, len(real) - 1, ROLLOUT_COLUMNS).astype(int)
     rows = (real, to_images(frames, sizes.patch).cpu().numpy())
-    PIL.Image.fromarray(np.vstack([np.hstack(list(row[shown])) for row in rows])).save(path)
+    picture = PIL.Image.fromarray(np.vstack([np.hstack(list(row[shown])) for row in rows]))
+    picture.save(png := io.BytesIO(), "png")
+    write_atomically(path, png.getvalue())

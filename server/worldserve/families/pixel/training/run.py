@@ -13,7 +13,7 @@ import torch
 from torch import distributed
 
 from worldserve.errors import WorldserveError, explain
-from worldserve.families.pixel.checkpoint import Checkpoint
+from worldserve.families.pixel.checkpoint import Checkpoint, load_checkpoint
 from worldserve.families.pixel.config import PixelConfig
 from worldserve.families.pixel.network import Network
 from worldserve.families.pixel.training.data import WindowSampler, split_games
@@ -27,6 +27,7 @@ from worldserve.runtime.device import Runtime
 
 STATE_FILE, STATE_VERSION = "training-state.pt", 1
 STEPS_PER_REPORT = 10
+WEIGHTS_DTYPE = torch.float16
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Report:
     stage: int  # from 1
     loss: float
     held_out_loss: float | None  # at the latest checkpoint
-    steps_per_second: float
+    steps_per_second: float  # 0 if only the last checkpoint was left to write
 
 
 def join_torchrun(device: str) -> str:
@@ -107,6 +108,10 @@ class Run:
                 return position.step / self._recipe.steps
             return position.seconds / (60 * minutes)
 
+        if progress() >= 1 and self.leads and not self._checkpoint_is_current():
+            self._write_checkpoint()
+            _, loss, last_held_out_loss = self._history[-1]
+            yield Report(1, position.step, position.stage + 1, loss, last_held_out_loss, 0)
         saved_at, held_out_loss = position.seconds, None
         while progress() < 1:
             began, losses = time.monotonic(), list[torch.Tensor]()
@@ -138,15 +143,30 @@ class Run:
         return shared.item()
 
     def _save(self) -> None:
+        """The state comes first, because every other file can be made again from it."""
         state = io.BytesIO()
         history = [tuple(point) for point in self._history]
         torch.save(self._identity | self._trainer.state_dict() | {"history": history}, state)
         write_atomically(self._folder / STATE_FILE, state.getvalue())
+        self._write_checkpoint()
+
+    def _write_checkpoint(self) -> None:
+        """The pictures come first, so that a current checkpoint shows that all was written."""
         checkpoint = self._checkpoint()
-        checkpoint.write(self._folder, torch.float16)
         longest = max(self._held_out, key=lambda episode: len(episode))
         draw_rollout(checkpoint, longest, self._runtime.device, self._folder / "rollout.png")
         draw_loss_curves(self._history, self._folder / "loss.png")
+        checkpoint.write(self._folder, WEIGHTS_DTYPE)
+
+    def _checkpoint_is_current(self) -> bool:
+        try:
+            written = load_checkpoint(str(self._folder.resolve())).network.state_dict()
+        except WorldserveError:
+            return False
+        return all(
+            name in written and written[name].equal(tensor.to("cpu", WEIGHTS_DTYPE).float())
+            for name, tensor in self._trainer.average.state_dict().items()
+        )
 
     def _checkpoint(self) -> Checkpoint:
         network = Network(self._config.network).requires_grad_(False)
