@@ -3,12 +3,23 @@
 import errno
 import os
 import socket
+from urllib.parse import parse_qs
 
 from worldserve.errors import WorldserveError
 
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def split_token(link: str) -> tuple[str, str | None]:
+    """An address that is safe to print, and the link's `#token=` or else WORLDSERVE_TOKEN."""
+    address, _, fragment = link.strip().partition("#")
+    linked = parse_qs(fragment.replace("+", "%2B")).get("token")  # as the page reads it
+    token = (linked[0] if linked else os.environ.get("WORLDSERVE_TOKEN", "")).strip()
+    if not (token.isascii() and token.isprintable()):  # libraries would quote it in their errors
+        raise WorldserveError("the token has characters that no token can have")
+    return address.partition("?")[0], token or None
 
 
 def listen(host: str, port: int, flag: str) -> socket.socket:

@@ -1,10 +1,10 @@
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from worldserve.addresses import split_token
 from worldserve.cli import options
 from worldserve.errors import WorldserveError
 
@@ -28,13 +28,13 @@ def load(
     report: Annotated[Path, typer.Option(help="For load.json and load.png.")] = Path("reports"),
     json: options.Json = False,
 ) -> None:
-    """Load-test a deployment, with the token in WORLDSERVE_TOKEN. Exits with 1 on a miss."""
+    """Load-test a deployment, with the link's token or WORLDSERVE_TOKEN. Exits with 1 on a miss."""
     import uvloop
 
     from worldserve.measure import load as tester
     from worldserve.measure.players import Target
 
-    target = Target(address, os.environ.get("WORLDSERVE_TOKEN"), tls, tls_ca, codec)
+    target = Target(*split_token(address), tls, tls_ca, codec)
     plan = tester.Plan(seconds, ramp, churn, min_on_time)
     report.mkdir(parents=True, exist_ok=True)
 

@@ -48,7 +48,9 @@ TlsKey = Annotated[Path | None, typer.Option(help="Its PEM private key.")]
 AllowOrigin = Annotated[
     list[str] | None, typer.Option(help="Another site whose pages may connect: https://host.")
 ]
-Address = Annotated[str, typer.Argument(help="HOST:PORT for gRPC, or the page's URL.")]
+Address = Annotated[
+    str, typer.Argument(help="HOST:PORT for gRPC, or the page's URL, with or without #token=.")
+]
 Tls = Annotated[bool, typer.Option("--tls", help="Reach gRPC over TLS.")]
 TlsCa = Annotated[
     Path | None, typer.Option(exists=True, dir_okay=False, help="A PEM file to trust, for TLS.")

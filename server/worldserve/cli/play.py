@@ -1,12 +1,13 @@
-import os
+import asyncio
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import typer
 
+from worldserve.addresses import split_token
 from worldserve.cli import options
 from worldserve.errors import WorldserveError
 from worldserve.extras import needs_extra
@@ -19,7 +20,7 @@ _WORD = re.compile(r"([^*@]+)(?:@(-?[0-9]{1,6})/(-?[0-9]{1,6}))?(?:\*([1-9][0-9]
 
 
 def play(
-    address: Annotated[str, typer.Argument(help="The gRPC service.")] = "localhost:50051",
+    address: options.Address = "localhost:50051",
     output: Annotated[Path, typer.Option("--output", "-o", help="A .gif or .mp4.")] = Path(
         "play.gif"
     ),
@@ -44,10 +45,10 @@ def play(
     tls_ca: options.TlsCa = None,
     json: options.Json = False,
 ) -> None:
-    """Play one game on a running server, with the token in WORLDSERVE_TOKEN, and film it."""
+    """Play one game on a running server, with the link's token or WORLDSERVE_TOKEN, and film it."""
+    from worldserve.measure.players import Target
     from worldserve.video import VideoFile
-    from worldserve_client import Client, WorldError, video_frames
-    from worldserve_client.requests import Picture
+    from worldserve_client import AsyncWorld, WorldError, requests, video_frames
 
     if image and video:
         raise WorldserveError("give --image or --video, and not both")
@@ -55,25 +56,31 @@ def play(
         video_file = VideoFile(output)
     script = None if keys is None else _steps(_parse_script(keys))
     switches = deque(sorted(map(_parse_switch, switch or ())))
-    token = os.environ.get("WORLDSERVE_TOKEN")
-    try:
-        with Client(address, token=token, tls=tls_ca or tls, timeout=WAIT_SECONDS) as client:
-            description = client.describe().world
-            start: Sequence[Picture] = [image] if image else []
-            if video:
+    target = Target(*split_token(address), tls, tls_ca)
+    start = requests.StartOptions(seed=seed, prompt=prompt, view=view)
+
+    async def film() -> tuple[AsyncWorld, list[Image]]:
+        async with target.connect(WAIT_SECONDS) as link:
+            opening = requests.opening(codec="png", images=[image] if image else [], **start)
+            world = await link.open(opening)
+            if video:  # only an open world tells a WebSocket which frames it takes
                 with needs_extra("video"):
-                    start = video_frames(video, description)
-            choose = (lambda _: next(script)) if script else _autopilot(description.title)
-            world = client.open(seed=seed, codec="png", prompt=prompt, view=view, images=start)
+                    clip = await asyncio.to_thread(video_frames, video, world.description)
+                await world.restart(images=clip, **start)
+            choose = (lambda _: next(script)) if script else _autopilot(world.description.title)
             images = [world.frame.image]
             while len(images) <= frames and not world.frame.ended:
                 is_due = switches and switches[0][0] <= len(images)
                 world.send(*choose(images[-1]), switches.popleft()[1] if is_due else None)
-                images += [frame.image for frame in world.receive_step()]
+                images += [frame.image for frame in await world.receive_step()]
+            return world, images
+
+    try:
+        world, images = asyncio.run(film())
     except (WorldError, ValueError) as error:
-        raise WorldserveError(f"cannot play at {address}: {error}") from None
+        raise WorldserveError(f"cannot play at {target.address}: {error}") from None
     del images[frames + 1 :]
-    video_file.write(images, description.fps, description.aspect)
+    video_file.write(images, world.description.fps, world.description.aspect)
     figures = {"frames": len(images) - 1, "ended": world.frame.ended, "output": str(output)}
     options.print_figures(figures, json)
 

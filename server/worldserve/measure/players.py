@@ -34,6 +34,11 @@ class Target:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[AsyncWorld]:
         """A real-time world on a connection of its own, as a real player has."""
+        async with self.connect(OPEN_SECONDS) as link:
+            yield await link.open(requests.opening(realtime=True, codec=self.codec))
+
+    @asynccontextmanager
+    async def connect(self, wait_seconds: float) -> AsyncIterator[Link]:
         client: AsyncClient | None = None
         connection: Connection
         if "://" in self.address:
@@ -42,9 +47,9 @@ class Target:
             connection = client = AsyncClient(
                 self.address, token=self.token, tls=self.authority or self.tls
             )
-        link = Link(connection, OPEN_SECONDS, OPEN_SECONDS)
+        link = Link(connection, wait_seconds, OPEN_SECONDS)
         try:
-            yield await link.open(requests.opening(realtime=True, codec=self.codec))
+            yield link
         finally:
             await link.close()
             if client:

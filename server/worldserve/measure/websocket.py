@@ -49,5 +49,5 @@ class WebSocketConnection:
                         yield await socket.recv(decode=False)
                 finally:
                     writer.cancel()
-        except (OSError, WebSocketException) as error:
+        except (OSError, ValueError, WebSocketException) as error:
             raise ConnectionLostError(f"{self._url}: {error}", "UNAVAILABLE") from None
