@@ -30,7 +30,13 @@ def under_way(folder, *flags):
     """`worldserve record`, once it has written a game. By the end, all its processes have gone."""
     command = [*WORLDSERVE, "record", folder, "--workers", 1, *flags]
     with subprocess.Popen(
-        list(map(str, command)), stderr=subprocess.PIPE, text=True, start_new_session=True
+        list(map(str, command)),
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a background job ignores it
     ) as process:
         try:
             wait_until((folder / "game-000000.npz").exists, 120)

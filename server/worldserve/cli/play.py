@@ -57,16 +57,19 @@ def play(
     script = None if keys is None else _steps(_parse_script(keys))
     switches = deque(sorted(map(_parse_switch, switch or ())))
     target = Target(*split_token(address), tls, tls_ca)
-    start = requests.StartOptions(seed=seed, prompt=prompt, view=view)
+    start = requests.StartOptions(
+        seed=seed, prompt=prompt, view=view, images=[image] if image else []
+    )
 
     async def film() -> tuple[AsyncWorld, list[Image]]:
         async with target.connect(WAIT_SECONDS) as link:
-            opening = requests.opening(codec="png", images=[image] if image else [], **start)
-            world = await link.open(opening)
+            world = await link.open(requests.opening(codec="png", **start))
             if video:  # only an open world tells a WebSocket which frames it takes
                 with needs_extra("video"):
-                    clip = await asyncio.to_thread(video_frames, video, world.description)
-                await world.restart(images=clip, **start)
+                    start["images"] = await asyncio.to_thread(
+                        video_frames, video, world.description
+                    )
+                await world.restart(**start)
             choose = (lambda _: next(script)) if script else _autopilot(world.description.title)
             images = [world.frame.image]
             while len(images) <= frames and not world.frame.ended:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def _record_episode(folder: Path, header: Header, plan: Plan, number: int) -> in
         return len(read_episode(path, header))
     game = game_for(plan.env, plan.size)
     # A new one, because `reset` may keep something of the last game, such as a wing's position.
-    with game.make_env() as env:
+    with closing(game.make_env()) as env:
         episode = game.play(env, np.random.default_rng([plan.seed, number]), LONGEST_GAME)
     write_episode(folder, number, episode)
     return len(episode)
@@ -42,7 +42,7 @@ def _record_episode(folder: Path, header: Header, plan: Plan, number: int) -> in
 
 def _header(environment: str, size: int) -> Header:
     game = game_for(environment, size)
-    with game.make_env() as env:
+    with closing(game.make_env()) as env:
         return Header(size=size, world=game.world(env))
 
 

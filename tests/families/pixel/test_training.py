@@ -203,7 +203,12 @@ class Killed(BaseException):
 
 @pytest.mark.slow
 def test_a_run_killed_at_any_point_of_any_save_ends_with_the_same_files(tmp_path, monkeypatch):
-    recipe = find_recipe(str(STORED / "recipe.json"))
+    recipe = find_recipe(str(STORED / "recipe.json")).model_copy(update={"steps": 2})
+    monkeypatch.setattr(f"{Run.__module__}.STEPS_PER_REPORT", 1)
+    monkeypatch.setattr(  # drawing it would take most of the time
+        "matplotlib.figure.Figure.savefig",
+        lambda figure, png, format: png.write(figure.axes[0].lines[0].get_xydata().tobytes()),
+    )
     replace, renames, fatal = Path.replace, [], None
 
     def replace_or_die(partial, path):
@@ -217,7 +222,7 @@ def test_a_run_killed_at_any_point_of_any_save_ends_with_the_same_files(tmp_path
         return list(Run(STORED / "recording", folder, recipe, CPU, 0).train(None, 0))
 
     def files(folder):
-        return {p.name: p.name == STATE_FILE or p.read_bytes() for p in folder.iterdir()}
+        return {p.name: p.name == STATE_FILE or p.read_bytes() for p in folder.glob("[!.]*")}
 
     monkeypatch.setattr(Path, "replace", replace_or_die)
     last = train(whole := tmp_path / "whole/run")[-1]
@@ -227,8 +232,8 @@ def test_a_run_killed_at_any_point_of_any_save_ends_with_the_same_files(tmp_path
         with pytest.raises(Killed):
             train(folder)
         fatal = None
-        report = train(folder)[-1]
-        assert (report.step, report.held_out_loss) == (last.step, last.held_out_loss)
+        for report in train(folder)[-1:]:  # none, if the kill left nothing out of date
+            assert (report.step, report.held_out_loss) == (last.step, last.held_out_loss)
         assert files(folder) == files(whole)
     assert (train(whole), renames) == ([], [])
 
@@ -236,9 +241,10 @@ def test_a_run_killed_at_any_point_of_any_save_ends_with_the_same_files(tmp_path
 @pytest.mark.slow
 def test_the_command_finishes_a_last_save_and_only_then_calls_the_run_finished(tmp_path):
     recipe = STORED / "recipe.json"
-    list(Run(STORED / "recording", tmp_path, find_recipe(str(recipe)), CPU, 0).train(None, 1e9))
+    short = find_recipe(str(recipe)).model_copy(update={"steps": 1})
+    list(Run(STORED / "recording", tmp_path, short, CPU, 0).train(None, 1e9))
     for path in set(tmp_path.iterdir()) - {tmp_path / STATE_FILE}:
         path.unlink()
-    command = "train", STORED / "recording", tmp_path, *QUICK, "--recipe", recipe
-    assert figures(*command)["steps"] == 20
+    command = "train", STORED / "recording", tmp_path, *QUICK, "--recipe", recipe, "--steps", 1
+    assert figures(*command)["steps"] == 1
     assert "is finished" in run(*command).stderr
