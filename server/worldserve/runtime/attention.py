@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from worldserve.runtime.device import runs_triton
 
 _CPU_SCORE_BYTES = 1 << 20  # a product's scores should stay in the core's cache
 
@@ -15,10 +18,12 @@ def attend(
 
     `keys` and `values` are one block of the pool. No score is further from 0 than `score_bound`.
     """
-    if q.is_cuda:
+    if runs_triton(q.device):
         from worldserve.runtime import attention_kernel  # Triton comes with CUDA builds only
 
         return attention_kernel.attend(q, keys, values, slots, lengths, score_bound)
+    if q.is_cuda:
+        return attend_by_mask(q, keys, values, slots, lengths)
 
     # Two plain products beat SDPA on a CPU, which gains nothing from bf16.
     heads, tokens = q.shape[1:3]
@@ -34,6 +39,18 @@ def attend(
             remembered = values[shelved, :length].to(q.dtype)
             torch.bmm(scores.softmax(dim=-1), remembered, out=attended.flatten(0, 1)[asking])
     return attended.transpose(1, 2)
+
+
+def attend_by_mask(
+    q: Tensor, keys: Tensor, values: Tensor, slots: Tensor, lengths: Tensor
+) -> Tensor:
+    """`attend` by SDPA, on copies of whole shelves. A CUDA graph can hold it, as no shape
+    depends on the slots or lengths, and the host reads neither."""
+    keys, values = (shelves.flatten(2, 3).index_select(0, slots) for shelves in (keys, values))
+    seen = torch.arange(keys.shape[2], device=q.device) < lengths[:, None, None, None]
+    # Not left to the mask, as an earlier world may have left NaN in the slot.
+    keys, values = (half.to(q.dtype).masked_fill_(~seen.mT, 0) for half in (keys, values))
+    return functional.scaled_dot_product_attention(q, keys, values, seen, scale=1).transpose(1, 2)
 
 
 def _runs(slots: list[int], lengths: list[int]) -> Iterator[tuple[int, int, int, int]]:

@@ -115,9 +115,9 @@ def _chip(device: torch.device) -> tuple[int, int]:
 
 def choose_tiling(q: Tensor, capacity: int) -> Tiling:
     batch, heads, tokens, _ = q.shape
-    processors, generation = _chip(q.device)
-    if q.dtype == torch.float32 or generation < 8:
-        return Tiling(32, 32, 4, 1, 1)  # fits the 64 KB of shared memory that a T4 has
+    processors, _ = _chip(q.device)
+    if q.dtype == torch.float32:
+        return Tiling(32, 32, 4, 1, 1)  # small enough for any GPU's shared memory
     programs = batch * heads * triton.cdiv(tokens, 64)
     splits = 1
     while programs * splits < 2 * processors and capacity >= 1024 * splits:

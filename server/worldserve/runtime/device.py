@@ -7,6 +7,7 @@ import shutil
 import sysconfig
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
@@ -56,6 +57,9 @@ class Runtime:
         if precision == "auto":
             fast_bf16 = capability >= (8, 0) if on_gpu else torch.cpu._is_avx512_bf16_supported()
             precision = "bf16" if fast_bf16 else "fp16" if on_gpu else "fp32"
+        if compile and on_gpu and not runs_triton(place):
+            log.warning("torch.compile needs compute capability 8.0 on a GPU: running uncompiled")
+            compile = False
         if compile and not _can_compile():
             log.warning("no C++ compiler with Python's headers was found: running uncompiled")
             compile = False
@@ -109,6 +113,12 @@ class Runtime:
             "FP8 shelf": self.fp8_shelf,
         }
         return ", ".join([name, precision, *(label for label, on in options.items() if on)])
+
+
+@cache
+def runs_triton(device: torch.device) -> bool:
+    """Triton, which our kernels and torch.compile's are written in, supports Ampere and later."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def leave_cores_free(threads: int | None) -> None:

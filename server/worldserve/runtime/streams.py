@@ -1,7 +1,7 @@
 """CUDA streams, for work that runs beside the steps. On a CPU, all work is done when it returns."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import IntEnum
 from typing import TypeVar
 
@@ -60,7 +60,8 @@ class SideStream:
             self._stream.wait_stream(torch.cuda.current_stream(self.device))
             for tensor in inputs:
                 tensor.record_stream(self._stream)  # or its memory could be reused while read
-        with torch.cuda.stream(self._stream):
+        # `torch.cuda.stream(None)` looks for the current device, which fails on Apple silicon.
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
             yield
 
     def mark(self) -> Callable[[], None] | None:

@@ -7,10 +7,12 @@ import torch
 from torch.nn import functional
 
 from tests.families.pixel.worlds import small_checkpoint
-from worldserve.families.pixel import segments
+from worldserve.families.pixel import runner, segments
+from worldserve.families.pixel.model import PixelModel
 from worldserve.families.pixel.network import rope_for
 from worldserve.families.pixel.runner import shelf_shape
 from worldserve.runtime import attention
+from worldserve.runtime.device import Runtime, runs_triton
 from worldserve.runtime.pool import ShelfPool
 
 pytestmark = pytest.mark.gpu
@@ -45,6 +47,35 @@ def test_attention_equals_the_reference(shape, device):
     )
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 0.01)])
+def test_attention_without_triton_equals_the_reference(shape, dtype, tolerance, device):
+    (*tensors, _), expected = case(*shape, device, dtype)
+    attended = attention.attend_by_mask(*tensors)
+    torch.testing.assert_close(attended.cpu().double(), expected, atol=tolerance, rtol=0)
+    assert tensors[1][3].isnan().all() and tensors[2][4].isnan().any()  # the pool is untouched
+    # A meta tensor has no values, so this reads none on the host, as a CUDA graph requires.
+    assert attention.attend_by_mask(*(x.to("meta") for x in tensors)).shape == expected.shape
+
+
+@pytest.mark.parametrize(("capability", "is_supported"), [((7, 5), False), ((8, 0), True)])
+def test_a_gpu_before_ampere_is_given_no_triton(capability, is_supported, monkeypatch, request):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr("worldserve.runtime.device._can_compile", lambda: True)
+    runs_triton.cache_clear()
+    request.addfinalizer(runs_triton.cache_clear)
+    runtime = Runtime.choose()
+    assert runtime.compile == runs_triton(runtime.device) == is_supported
+
+
+def test_a_world_without_triton_passes_its_start_up_check(device, monkeypatch):
+    monkeypatch.setattr(runner, "runs_triton", lambda device: False)
+    monkeypatch.setattr(runner, "attend", lambda *given: attention.attend_by_mask(*given[:-1]))
+    assert PixelModel(small_checkpoint(), Runtime(device), slots=3).warm_up() < 1e-4
+
+
 def check_attention_kernel(device, dtype, tolerance):
     from worldserve.runtime.attention_kernel import Tiling, attend
 
@@ -75,7 +106,7 @@ def check_shelve_kernel(device):
 
 def test_the_triton_kernels(device):
     pytest.importorskip("triton")
-    if device.type == "cuda":
+    if runs_triton(device):
         check_attention_kernel(device, torch.float16, 0.01)
         check_shelve_kernel(device)
         return

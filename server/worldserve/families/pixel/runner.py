@@ -16,7 +16,7 @@ from worldserve.families.pixel.network import denoise, rope_for
 from worldserve.families.pixel.segments import BatchTensors, Layer
 from worldserve.runtime.attention import attend
 from worldserve.runtime.compiling import any_length, compiled
-from worldserve.runtime.device import Runtime
+from worldserve.runtime.device import Runtime, runs_triton
 from worldserve.runtime.graphs import Graphs
 from worldserve.runtime.pool import ShelfPool, ShelfShape
 
@@ -59,7 +59,10 @@ class ModelRunner:
             zip(folded.network.blocks.all(), folded.block_tables, self.pool.blocks, strict=True)
         )
         self._layers = [
-            [Layer(block, tables[index], *shelves) for block, tables, shelves in blocks]
+            [
+                Layer(block, tables[index], *shelves, runs_triton(device))
+                for block, tables, shelves in blocks
+            ]
             for index in range(config.passes + 1)
         ]
         self._any_length(*(half for shelves in self.pool.blocks for half in shelves))
@@ -133,8 +136,8 @@ class ModelRunner:
 
 
 def _queries(layer: Layer, asked: Tensor, batch: BatchTensors) -> Tensor:
-    """Finishes on a GPU what a segment has already done on a CPU."""
-    if not asked.is_cuda:
+    """Finishes with Triton what a segment has already done without it."""
+    if not layer.by_kernel:
         return asked
     from worldserve.families.pixel.shelve_kernel import shelve_and_ask
 

@@ -30,6 +30,7 @@ class Layer(NamedTuple):
     table: Tensor  # of modulations, at one noise level
     keys: Tensor
     values: Tensor
+    by_kernel: bool  # whether our Triton kernel does `shelve_and_ask`, outside the segments
 
 
 def shelve_and_ask(
@@ -50,9 +51,9 @@ def shelve_and_ask(
 
 
 def _up_to_attention(layer: Layer, x: Tensor, batch: BatchTensors) -> Tensor:
-    """Queries; but on a GPU, the projection that a kernel of our own makes them from."""
+    """Queries; or the projection that a kernel of our own makes them from."""
     projected = layer.block.project(x, layer.table[batch.conditions])
-    if x.is_cuda:
+    if layer.by_kernel:
         return projected
     places, rotation = (batch.slots, batch.places), (batch.cos, batch.sin)
     return shelve_and_ask(layer.block, projected, layer.keys, layer.values, *places, rotation)
