@@ -89,7 +89,7 @@ def test_the_command_shows_the_licence_and_names_what_is_wrong(tmp_path):
     flags = ["--repo", sources.repo, "--parts", sources.parts]
     flags += ["--tiny-decoder", sources.tiny_decoder, *(f"--set={change}" for change in changes)]
     result = run("import", "longlive", tmp_path / "mine", *flags, "--json")
-    assert "CC-BY-NC" in result.stderr
+    assert "terms in the model card" in result.stderr
     assert json.loads(result.stdout)["loras"] == 1
     assert "preset's name: longlive" in run("import", PUBLISHED["longlive"].repo, "new").stderr
 

@@ -1,6 +1,7 @@
 import gc
 import sys
 import tracemalloc
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -181,6 +182,53 @@ def test_a_wrong_fast_path_stops_the_start(model, monkeypatch):
     monkeypatch.setattr(model._runner, "_graphs", None)
     with pytest.raises(WorldserveError, match="off the reference"):
         model.warm_up()
+
+
+class FrozenGraphs:
+    """Like CUDA graphs, repeats the work that it first saw for a key."""
+
+    def __init__(self):
+        self.captured, self.runs = {}, Counter()
+
+    def run(self, key, work):
+        self.runs[key] += 1
+        return self.captured.setdefault(key, work)()
+
+
+@pytest.mark.parametrize("preset", ["dreamforge-tiny", "self-forcing", "matrix-game-gta-drive"])
+def test_the_start_up_check_replays_the_graphs_that_serve(preset, monkeypatch):
+    model = WanModel(small_checkpoint(preset), Runtime(torch.device("cpu")), slots=1)
+    graphs = model._runner._graphs = FrozenGraphs()
+    assert model.warm_up() < 1e-4
+    checked = dict(graphs.runs)
+    assert list(checked.values()) == [2, 2]
+    begin(model, 0)
+    play(model, 0, [Action()] * (model.steps_to_fill + 1))
+    assert graphs.runs.keys() == checked.keys() and min(graphs.runs.values()) > 2
+
+    model._runner._graphs, model._runner._graph_inputs = FrozenGraphs(), []
+    monkeypatch.setattr(torch, "_foreach_copy_", lambda fixed, inputs: None)
+    with pytest.raises(WorldserveError, match="off the reference"):
+        model.warm_up()
+
+
+def test_the_start_up_check_plays_as_a_player_can(model, monkeypatch):
+    admit, rows = model._runner.admit, []
+    monkeypatch.setattr(
+        model._runner, "admit", lambda batch: rows.append(batch[0].rows) or admit(batch)
+    )
+    model.warm_up()
+    keyboard, mouse = torch.cat(rows).split([6, 2], dim=-1)
+    assert set(keyboard.unique().tolist()) == {0, 1}
+    assert -0.1001 < mouse.min() < 0 < mouse.max() < 0.1001
+
+
+def test_a_world_plays_on_apple_silicon(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    model = WanModel(small_checkpoint(), Runtime.choose("cpu", compile=False), slots=1)
+    begin(model, 0, images=pictures(1))
+    assert len(play(model, 0, [WALK])[1]) == 12
 
 
 def test_fp8_linears_cost_a_little(device):

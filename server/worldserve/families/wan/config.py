@@ -147,6 +147,10 @@ class WanConfig(FamilyConfig):
     def tokens(self) -> int:
         return self.grid[0] * self.grid[1]
 
+    @property
+    def chunks_to_fill(self) -> int:
+        return -(-self.window // CHUNK)
+
     def largest_batch(self, on_gpu: bool) -> int:
         return max(1, min(BATCH_TOKENS // (CHUNK * self.tokens), LARGEST_BATCH))
 

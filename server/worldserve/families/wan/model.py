@@ -72,18 +72,19 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         self._config, self._runtime, self.fingerprint = config, runtime, checkpoint.fingerprint
         self.description, self.controls = describe(config), Controls(config)
         self.noise: Noise = partial(chunk_noise, config)
-        self.steps_to_fill = -(-config.window // CHUNK)
+        self.steps_to_fill = config.chunks_to_fill
         hurry_this_thread(device)
+        vae = Vae(checkpoint.parts.vae, runtime)
+        self._start_encoder = StartEncoder(checkpoint, vae, SideStream(device, Urgency.ENCODING))
+        self._usual_start = self._start_encoder.begin(Start())
         network = checkpoint.network(device)
-        self._reference_flow = check.reference_flow(network, config, device)
+        self._reference_flows = check.reference_flows(network, config, runtime, self._usual_start)
         network.convert(runtime)
         torch.cuda.empty_cache()
-        vae = Vae(checkpoint.parts.vae, runtime)
         decoder: Decoder = vae if config.decoder == "vae" else checkpoint.tiny_decoder(runtime)
         steady = compiled(decoder, runtime) if runtime.on_gpu and decoder is not vae else decoder
         self._decoder_stream = SideStream(device, Urgency.DECODING)
         self._decoding = Decoding(decoder, steady, self._decoder_stream)
-        self._start_encoder = StartEncoder(checkpoint, vae, SideStream(device, Urgency.ENCODING))
         self.step_flops = costs.chunk_flops(config)
         self.session_bytes = costs.shelf_bytes(config, runtime) + self._decoder_bytes()
         if runtime.on_gpu:  # what the longest start takes stays reserved, and is not given to slots
@@ -96,8 +97,8 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
 
     @torch.no_grad()
     def warm_up(self) -> float:
-        off = check.probe(self._runner, self._config) - self._reference_flow
-        error = float(off.norm() / self._reference_flow.norm())
+        flows = check.probe(self._runner, self._config, self._usual_start)
+        error = check.error(flows, self._reference_flows)
         self._runtime.require_close(error, check.tolerance(self._runtime))
         if self._runtime.on_gpu:
             self._rehearse()

@@ -7,6 +7,7 @@ from typing import Any, Self
 import diffusers
 import torch
 import transformers
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from worldserve.families.wan.config import NetworkConfig
 
@@ -26,7 +27,6 @@ class Parts:
         safely = {"use_safetensors": True} | options
         loaders: dict[str, tuple[Any, dict[str, object]]] = {
             "vae": (diffusers.AutoencoderKLWan, {"use_safetensors": True}),
-            "tokenizer": (transformers.AutoTokenizer, {}),
             "text_encoder": (transformers.UMT5EncoderModel, safely),
             "image_encoder": (transformers.CLIPVisionModel, safely),
         }
@@ -34,10 +34,10 @@ class Parts:
         for name in _NEEDED[sizes.context]:
             if isinstance(source, Path) and not (source / name).is_dir():
                 raise FileNotFoundError(f"there is no folder {source / name}")
-            kind, extra = loaders[name]
             if name == "tokenizer":
-                loaded[name] = kind.from_pretrained(source, subfolder=name, trust_remote_code=False)
+                loaded[name] = load_tokenizer(source)
                 continue
+            kind, extra = loaders[name]
             loaded[name], report = kind.from_pretrained(
                 source, subfolder=name, output_loading_info=True, **extra
             )
@@ -85,3 +85,12 @@ class Parts:
             if (part := getattr(self, field.name)) is not None:
                 with torch.no_grad():
                     part.save_pretrained(folder / field.name)
+
+
+def load_tokenizer(source: Path | str) -> Any:
+    """UMT5's files name T5's class, which would rebuild it with T5's unknown token and no byte
+    fallback. transformers has a class for UMT5, but picks it only beside a model's config."""
+    named = get_tokenizer_config(source, subfolder="tokenizer").get("tokenizer_class", "")
+    is_umt5 = named.startswith("T5Tokenizer")
+    kind = transformers.TokenizersBackend if is_umt5 else transformers.AutoTokenizer
+    return kind.from_pretrained(source, subfolder="tokenizer", trust_remote_code=False)

@@ -30,7 +30,8 @@ PUBLISHED = {
     "longlive": Published(
         "Efficient-Large-Model/LongLive-1.3B",
         "models/longlive_base.pt",
-        "LongLive's authors have given its weights as CC-BY-NC 4.0: no commercial use.",
+        "LongLive's code is under Apache-2.0. Its weights were once given as CC-BY-NC 4.0, so read "
+        "their terms in the model card before any commercial use.",
         ("generator.", ""),
         "models/lora.pt",
     ),
