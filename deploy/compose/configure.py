@@ -55,12 +55,14 @@ def choose_settings(arguments: list[str]) -> dict[str, str]:
     return settings
 
 
-def has_public_name(domain: str) -> bool:
+def choose_certificate(domain: str, asked: str | None) -> str:
+    """The name of one of the Caddyfile's snippets."""
     try:
         ipaddress.ip_address(domain)
     except ValueError:
-        return "." in domain and not domain.endswith((".localhost", ".local", ".internal"))
-    return False
+        is_public = "." in domain and not domain.endswith((".localhost", ".local", ".internal"))
+        return asked or ("public" if is_public else "private")
+    return "public-ip" if asked == "public" else "private"
 
 
 def find_gpus(check_driver: bool) -> list[str]:
@@ -143,12 +145,11 @@ def configure(arguments: list[str]) -> None:
         "dockerfile": "deploy/docker/Dockerfile",
         "args": {name: settings[name] for name in ("EXTRAS", "TORCH") if name in settings},
     }
-    usual_certificate = "public" if has_public_name(settings["DOMAIN"]) else "private"
     monitoring = HERE.parent / "helm/monitoring"
     services = replicas | {
         "caddy": {
             "environment": {
-                "CERTIFICATE": settings.get("CERTIFICATE", usual_certificate),
+                "CERTIFICATE": choose_certificate(settings["DOMAIN"], settings.get("CERTIFICATE")),
                 "PAGE_UPSTREAMS": " ".join(pages),
                 "GRPC_UPSTREAMS": " ".join(f"{name}:{GRPC_PORT}" for name in replicas),
             },

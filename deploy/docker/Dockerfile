@@ -24,6 +24,9 @@ ARG EXTRAS=
 COPY . /usr/src/worldserve
 RUN pip install --no-cache-dir "/usr/src/worldserve${EXTRAS:+[$EXTRAS]}"
 
+# GKE mounts the driver's libraries without telling the linker.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+
 # cuda, unlike auto, refuses to start without a GPU.
 ENV WORLDSERVE_DEVICE=cuda \
     WORLDSERVE_HOST=0.0.0.0 \

@@ -69,9 +69,15 @@ ingress:
   host: ""
   tlsSecret: ""
   className: ""
-  # Your controller must allow long streams, and speak HTTP/2 to the replicas.
   pageAnnotations: {}
-  grpcAnnotations: {}
+  # The controller must speak HTTP/2 to the replicas, and limit neither a stream's length nor its
+  # size: nginx counts all of a session's inputs as one body. Other controllers ignore these.
+  grpcAnnotations:
+    nginx.ingress.kubernetes.io/backend-protocol: GRPC
+    nginx.ingress.kubernetes.io/proxy-body-size: "0"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
+    nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
+    nginx.org/client-max-body-size: "0"
 
 # A ServiceMonitor and a PrometheusRule for the Prometheus Operator, and the dashboard as a
 # ConfigMap for Grafana's sidecar.

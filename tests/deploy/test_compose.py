@@ -209,3 +209,13 @@ def test_up_stops_at_a_replica_that_fails_and_shows_its_log(stack):
     result, steps = up(stack, broken="replica-0")
     assert result.returncode == 1 and steps == ["build", "replica-0"]
     assert "its last words" in result.stderr and "Play at" not in result.stdout
+
+
+@pytest.mark.parametrize(("domain", "is_short"), [("192.0.2.7", True), ("play.example.com", False)])
+def test_a_public_certificate_is_short_lived_for_an_address(stack, domain, is_short):
+    stack.set_gpus(1)
+    stack.configure(domain, "CERTIFICATE=public")
+    name = stack.services()["caddy"]["environment"]["CERTIFICATE"]
+    caddyfile = (ROOT / "deploy/caddy/Caddyfile").read_text()
+    snippet = caddyfile.partition(f"\n({name}) {{")[2].partition("\n}")[0]
+    assert "issuer acme" in snippet and ("profile shortlived" in snippet) == is_short

@@ -107,3 +107,7 @@ def test_it_is_not_root_and_its_caches_lie_on_the_stacks_volumes():
         assert variables[name].startswith(tuple(volumes))
     replica = yaml.safe_load((DEPLOY / "compose/replica.yaml").read_text())["services"]["replica"]
     assert set(volumes) <= {mount.split(":")[1] for mount in replica["volumes"]}
+
+
+def test_the_driver_is_found_where_gke_mounts_it():
+    assert ["ENV", "LD_LIBRARY_PATH=/usr/local/nvidia/lib64"] in instructions()

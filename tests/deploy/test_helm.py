@@ -122,6 +122,14 @@ def test_the_objects_find_each_other():
     }
 
 
+def test_nginx_does_not_limit_a_streams_size_whatever_else_is_annotated():
+    ingress = {"host": "play.example.com", "tlsSecret": "tls", "grpcAnnotations": {"mine": "kept"}}
+    annotations = render(ingress=ingress)["Ingress/grpc"]["metadata"]["annotations"]
+    assert annotations["nginx.ingress.kubernetes.io/proxy-body-size"] == "0"
+    assert annotations["nginx.ingress.kubernetes.io/backend-protocol"] == "GRPC"
+    assert annotations["mine"] == "kept"
+
+
 def test_the_containers_commands_start_and_pass_their_probes():
     objects = render(replicas={"device": "cpu"})
     token = base64.b64decode(objects["Secret/token"]["data"]["token"]).decode()

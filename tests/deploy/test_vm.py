@@ -1,4 +1,8 @@
-"""What sets up a VM. install.sh changes the machine, so it is only linted."""
+"""What sets up a VM. install.sh changes the machine, so it never runs whole."""
+
+import json
+import re
+import sys
 
 import pytest
 import yaml
@@ -49,3 +53,62 @@ def test_the_first_boot_hands_its_settings_to_the_chosen_revision(first_boot, tm
     }.items():
         first_boot = first_boot.replace(blank, filled)
     assert output("bash", "-c", first_boot).endswith("one play.example.com EXTRAS=wan\n")
+
+
+@pytest.mark.parametrize(
+    ("before", "kept"),
+    [
+        (None, {"exec-opts": []}),
+        ("", {"exec-opts": []}),
+        (
+            '{"runtimes": {"nvidia": {}}, "exec-opts": ["native.cgroupdriver=systemd", "a=b"]}',
+            {"runtimes": {"nvidia": {}}, "exec-opts": ["a=b"]},
+        ),
+    ],
+)
+def test_docker_is_moved_to_cgroupfs_and_keeps_its_other_settings(tmp_path, before, kept):
+    path = tmp_path / "daemon.json"
+    if before is not None:
+        path.write_text(before)
+    output(sys.executable, DEPLOY / "vm/use_cgroupfs.py", path)
+    after = json.loads(path.read_text())
+    assert after["exec-opts"].pop() == "native.cgroupdriver=cgroupfs"
+    assert after == kept
+
+
+@pytest.mark.parametrize(
+    ("board", "packages"),
+    [
+        ("a network card", []),
+        ("HGX H100", ["nvidia-fabricmanager-580"]),
+        ("HGX B200", ["nvlsm", "nvidia-fabricmanager-580"]),
+    ],
+)
+def test_the_driver_comes_with_what_the_boards_switches_need(tmp_path, board, packages):
+    """The script's functions alone, with mocks for its programs and a folder for the machine."""
+    functions = (DEPLOY / "vm/install.sh").read_text().partition("(($#))")[0]
+    functions = re.sub(r"(?<![\w/])/(sys|proc|etc|usr)/", rf"{tmp_path}/\1/", functions)
+    files = {
+        "sys/bus/pci/devices/0/vendor": "0x15b3",
+        "sys/bus/pci/devices/0/vpd": "SMDL=SW_MNG" if board == "HGX B200" else "ConnectX-7",
+        "etc/os-release": 'VERSION_ID="24.04"',
+        **{
+            f"etc/{d}/.keep": ""
+            for d in ("apt/preferences.d", "apt/sources.list.d", "modules-load.d")
+        },
+        **({"proc/driver/nvidia-nvswitch/devices/0": ""} if board == "HGX H100" else {}),
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    for program in ("apt-get", "gpg", "modinfo", "modprobe", "nvidia-smi", "systemctl"):
+        mock(tmp_path / "bin", program, f'echo {program} "$@"')
+    mock(tmp_path / "bin", "apt-cache", "exit 100")
+    mock(tmp_path / "bin", "curl", "")
+    path = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+    calls = output("bash", "-c", f"{functions}install_driver", env=path)
+    assert re.findall(r" (nvlsm|nvidia-fabricmanager-\d+)$", calls, re.MULTILINE) == packages
+    assert ("enable --now nvidia-fabricmanager" in calls) == bool(packages)
+    if "nvlsm" in packages:
+        assert calls.index("ib_umad") < calls.index("enable --now")
+        assert "/ubuntu2404/" in (tmp_path / "etc/apt/sources.list.d/nvidia-nvlsm.list").read_text()
