@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 REPORTS ?= reports
 STUBS := clients/python/worldserve_client/v1
 
-.PHONY: install serve quick test lint protos gpu-check soak
+.PHONY: install serve quick test floors lint protos gpu-check soak
 
 install: $(VENV)/.serving
 
@@ -17,6 +17,10 @@ quick: $(VENV)/.developing
 
 test: lint
 	$(BIN)/pytest $(ARGS)
+
+# A few tests with every direct dependency but torch at its floor, in a temporary environment.
+floors: $(VENV)/.developing
+	$(BIN)/python -m tests.floors
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .
