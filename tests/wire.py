@@ -5,6 +5,7 @@ import logging
 import queue
 import socket
 import threading
+import time
 
 import grpc
 import numpy as np
@@ -100,9 +101,10 @@ class RawSocket(_Raw):
 
 
 class Cable(contextlib.AbstractContextManager):
-    """Forwards a loopback port, as `ssh -L` would, until it is cut or goes silent."""
+    """Forwards a loopback port, as `ssh -L` would, slowly if asked, until cut or silent."""
 
-    def __init__(self, port):
+    def __init__(self, port, megabits=None):
+        self._megabits = megabits
         self.target, self.carries_up, self.carries_down = port, True, True
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -119,6 +121,8 @@ class Cable(contextlib.AbstractContextManager):
                 except OSError:
                     near.close()
                     continue
+                if self._megabits:  # or this end would buffer what a slow line cannot
+                    far.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
                 self._ends += [near, far]
                 for pair in ((near, far, "carries_up"), (far, near, "carries_down")):
                     pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -126,7 +130,9 @@ class Cable(contextlib.AbstractContextManager):
 
     def _carry(self, source, sink, switch):
         with contextlib.suppress(OSError):
-            while data := source.recv(65536):
+            while data := source.recv(16384):
+                if self._megabits:
+                    time.sleep(len(data) * 8e-6 / self._megabits)
                 if getattr(self, switch):
                     sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)

@@ -13,6 +13,8 @@ from worldserve.service.access import Access, Tls
 if TYPE_CHECKING:
     from worldserve.gateway.app import GatewaySettings
 
+GraceSeconds = Annotated[float, typer.Option(min=0, help="For clients, on SIGTERM.")]
+
 
 def gateway(
     server: Annotated[
@@ -26,6 +28,7 @@ def gateway(
     tls_cert: options.TlsCert = None,
     tls_key: options.TlsKey = None,
     allow_origin: options.AllowOrigin = None,
+    grace_seconds: GraceSeconds = 10,
 ) -> None:
     """Serve the page and WebSockets in front of servers that run elsewhere."""
     from worldserve.gateway.process import run_alone
@@ -33,7 +36,15 @@ def gateway(
 
     split_servers(server)  # refused before it is announced
     settings = gateway_settings(
-        server, host, token_file, open_access, tls_cert, tls_key, allow_origin, server_tls
+        server,
+        host,
+        token_file,
+        open_access,
+        tls_cert,
+        tls_key,
+        allow_origin,
+        grace_seconds,
+        server_tls,
     )
     listener = listen(host, port, "--port")
     print(f"Play at {page_url(listener, settings)}", flush=True)
@@ -48,6 +59,7 @@ def gateway_settings(
     tls_cert: Path | None,
     tls_key: Path | None,
     allow_origin: list[str] | None,
+    grace_seconds: float,
     server_tls: bool = False,
 ) -> "GatewaySettings":
     from worldserve.gateway.app import GatewaySettings
@@ -60,6 +72,7 @@ def gateway_settings(
         Tls.configure(tls_cert, tls_key),
         tuple(map(read_origin, allow_origin or ())),
         local_only=not (open_access or access.digests),
+        grace_seconds=grace_seconds,
     )
 
 

@@ -1,6 +1,5 @@
 import asyncio
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import Callable
@@ -10,14 +9,16 @@ import typer
 
 from worldserve.addresses import join_address, listen
 from worldserve.cli import options
-from worldserve.cli.gateway import gateway_settings, page_url
+from worldserve.cli.gateway import GraceSeconds, gateway_settings, page_url
 from worldserve.collector import exempt_start_up_objects
 from worldserve.engine.engine import Engine
 from worldserve.engine.slots import Quotas
 from worldserve.errors import FaultError, WorldserveError
 from worldserve.model.interface import SlotModel
+from worldserve.signals import stop_signals
 
 if TYPE_CHECKING:
+    from worldserve.gateway.process import ChildGateway
     from worldserve.service.server import ServerSettings
 
 
@@ -43,7 +44,7 @@ def serve(
     tls_key: options.TlsKey = None,
     allow_origin: options.AllowOrigin = None,
     idle_seconds: Annotated[float, typer.Option(min=0.1, help="Ends a silent session.")] = 300,
-    grace_seconds: Annotated[float, typer.Option(min=0, help="For clients, on SIGTERM.")] = 10,
+    grace_seconds: GraceSeconds = 10,
     backup_mbps: Annotated[
         float | None,
         typer.Option(
@@ -57,7 +58,7 @@ def serve(
     """Serve a world over gRPC, with the page and WebSockets in front."""
     import uvloop
 
-    from worldserve.gateway.process import child_gateway
+    from worldserve.gateway.process import ChildGateway
     from worldserve.service.server import ServerSettings
     from worldserve.service.stream import SessionSettings
 
@@ -82,7 +83,14 @@ def serve(
     with tempfile.TemporaryDirectory(prefix="worldserve-") as private:
         local_socket = f"{private}/grpc"
         front = gateway_settings(
-            f"unix:{local_socket}", host, token_file, open_access, tls_cert, tls_key, allow_origin
+            f"unix:{local_socket}",
+            host,
+            token_file,
+            open_access,
+            tls_cert,
+            tls_key,
+            allow_origin,
+            grace_seconds,
         )
         quotas = Quotas(max_sessions, sessions_per_token)
         settings = ServerSettings(
@@ -97,17 +105,18 @@ def serve(
         )
         listener = listen(host, port, "--port")
         url = page_url(listener, front)
-        with child_gateway(listener, front) as child:
-            failure = uvloop.run(_run(load, settings, url, child.sentinel))
+        with ChildGateway(listener, front) as child:
+            failure = uvloop.run(_run(load, settings, url, child))
     _exit_at_once(failure)
 
 
 async def _run(
-    load: Callable[[], SlotModel], settings: "ServerSettings", url: str, gateway_exit: int
+    load: Callable[[], SlotModel], settings: "ServerSettings", url: str, gateway: "ChildGateway"
 ) -> WorldserveError | None:
     from worldserve.service.server import Server
 
     loop, server = asyncio.get_running_loop(), Server(load, settings)
+    gateway_exit = gateway.process.sentinel
 
     def on_gateway_exit() -> None:
         loop.remove_reader(gateway_exit)
@@ -122,13 +131,15 @@ async def _run(
             flush=True,
         )
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in stop_signals():
         loop.add_signal_handler(number, server.stop)
     loop.add_reader(gateway_exit, on_gateway_exit)
     try:
         await server.run(announce)
     except WorldserveError as error:
         return error
+    finally:
+        gateway.stop(server.grace_left)
     return None
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -31,7 +30,7 @@ from worldserve_client.v1 import world_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-CALL_SECONDS, HAND_OVER_SECONDS = 2.0, 5.0
+CALL_SECONDS = 2.0
 _PAGE_HEADERS = {
     "content-security-policy": "default-src 'self'; img-src 'self' blob: data:; media-src blob:",
     "access-control-allow-origin": "*",  # public files: other pages may import the modules
@@ -48,6 +47,7 @@ class GatewaySettings:
     tls: Tls | None = None
     allowed_origins: tuple[str, ...] = ()
     local_only: bool = True  # nobody chose to let other machines in
+    grace_seconds: float = 10
 
 
 def origin_is_allowed(headers: Headers, settings: GatewaySettings) -> bool:
@@ -81,14 +81,12 @@ class Gateway:
         sockets.set_function(lambda: len(self._relays))
 
     async def hand_over(self) -> None:
-        """Send each player off with a save, and wait a while for them to leave."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(HAND_OVER_SECONDS):
-                asked: set[Relay] = set()
-                while self._relays:
-                    ready = {relay for relay in self._relays - asked if relay.is_open}
-                    asked |= ready
-                    await asyncio.gather(asyncio.sleep(0.02), *(each.hand_over() for each in ready))
+        """Send each player off with a save, and wait until their sessions have ended."""
+        asked: set[Relay] = set()
+        while self._relays:
+            ready = {relay for relay in self._relays - asked if relay.is_open}
+            asked |= ready
+            await asyncio.gather(asyncio.sleep(0.02), *(each.hand_over() for each in ready))
 
     async def play(self, socket: WebSocket) -> None:
         if not origin_is_allowed(socket.headers, self._settings):

@@ -4,10 +4,9 @@ import asyncio
 import multiprocessing
 import signal
 import socket
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 
 import uvicorn
 import uvloop
@@ -15,6 +14,7 @@ import uvloop
 from worldserve.collector import exempt_start_up_objects
 from worldserve.gateway.app import Gateway, GatewaySettings, create_app
 from worldserve.logs import log_as_json
+from worldserve.signals import stop_signals
 from worldserve_client import rpc
 
 EXIT_SECONDS = 3
@@ -40,50 +40,64 @@ def _config(gateway: Gateway, settings: GatewaySettings) -> uvicorn.Config:
     return config
 
 
-class _LoneServer(uvicorn.Server):
+class _Server(uvicorn.Server):
     def __init__(self, settings: GatewaySettings) -> None:
-        self._gateway = Gateway(settings)
+        self._gateway, self._grace_seconds = Gateway(settings), settings.grace_seconds
         super().__init__(_config(self._gateway, settings))
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for listening in self.servers:  # first, so that those who leave cannot come back here
-            listening.close()
-        await self._gateway.hand_over()
-        await super().shutdown(sockets)
-
-
-def run_alone(listener: socket.socket, settings: GatewaySettings) -> None:
-    uvloop.run(_LoneServer(settings).serve([listener]))
-
-
-@contextmanager
-def child_gateway(listener: socket.socket, settings: GatewaySettings) -> Iterator[BaseProcess]:
-    """The child lives as long as a pipe from us stays open, so it goes even if we are killed."""
-    context = multiprocessing.get_context("spawn")
-    child_end, our_end = context.Pipe(duplex=False)
-    child = context.Process(target=_run_as_child, args=(listener, settings, child_end))
-    with listener, child_end:
-        child.start()
-    try:
-        yield child
-    finally:
-        our_end.close()
-        child.join(EXIT_SECONDS)
-        child.kill()
-
-
-class _ChildServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
         yield
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for listening in self.servers:  # first, so that those who leave cannot come back here
+            listening.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._grace_seconds):
+                await self._gateway.hand_over()
+                # A socket stays until its client answers our close, which follows the save.
+                while self._has_sockets():  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
+        await super().shutdown(sockets)
+
+    def _has_sockets(self) -> bool:
+        kind: object = self.config.ws_protocol_class
+        return any(type(connection) is kind for connection in self.server_state.connections)
+
+
+def run_alone(listener: socket.socket, settings: GatewaySettings) -> None:
+    server = _Server(settings)
+    for number in stop_signals():
+        signal.signal(number, server.handle_exit)
+    uvloop.run(server.serve([listener]))
+
+
+class ChildGateway(AbstractContextManager["ChildGateway"]):
+    """The child lives as long as a pipe from us stays open, so it goes even if we are killed."""
+
+    def __init__(self, listener: socket.socket, settings: GatewaySettings) -> None:
+        context = multiprocessing.get_context("spawn")
+        child_end, self._our_end = context.Pipe(duplex=False)
+        self.process = context.Process(target=_run_as_child, args=(listener, settings, child_end))
+        with listener, child_end:
+            self.process.start()
+
+    def stop(self, grace_seconds: float) -> None:
+        """Blocks while its clients read what is still on its way to them."""
+        self._our_end.close()
+        self.process.join(grace_seconds + EXIT_SECONDS)
+        self.process.kill()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop(0)
+
 
 def _run_as_child(listener: socket.socket, settings: GatewaySettings, parent: Connection) -> None:
     # Signals reach the whole process group, but we must go on relaying while the parent drains.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in stop_signals():
         signal.signal(number, signal.SIG_IGN)
     log_as_json()
-    server = _ChildServer(_config(Gateway(settings), settings))
+    server = _Server(settings)
 
     def leave() -> None:
         asyncio.get_running_loop().remove_reader(parent.fileno())

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 import sys
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -61,6 +63,7 @@ class Server:
         self._health = health.aio.HealthServicer()
         self._changed = asyncio.Event()
         self._stop_asked = False
+        self._grace_ends = -math.inf
         self._failure: WorldserveError | None = None
         self._device_thread = threading.Thread(target=self._drive, name="device", daemon=True)
         self._grpc = grpc.aio.server(options=_OPTIONS)
@@ -86,6 +89,11 @@ class Server:
         self._stop_asked, self._failure = True, self._failure or failure
         self._changed.set()
 
+    @property
+    def grace_left(self) -> float:
+        """Seconds that clients still have for reading their saves."""
+        return 0 if self._failure else max(0, self._grace_ends - time.monotonic())
+
     async def run(self, on_ready: Callable[[Engine], None]) -> None:
         sys.setswitchinterval(SWITCH_SECONDS)
         await self._report(health_pb2.HealthCheckResponse.NOT_SERVING)
@@ -100,7 +108,8 @@ class Server:
         await self._report(health_pb2.HealthCheckResponse.NOT_SERVING)
         if engine:
             await self._wind_down(engine)
-        await self._grpc.stop(1)  # for the last responses to leave
+        # gRPC pings each client and waits for the answer, which comes once all before it is read.
+        await self._grpc.stop(max(1, self.grace_left))
         if self._failure:
             raise self._failure
 
@@ -116,8 +125,8 @@ class Server:
         if not self._failure:
             log.info("draining")
             engine.drain()
-        deadline = self._loop.time() + self._settings.grace_seconds
-        while self._servicer.streams and not self._failure and self._loop.time() < deadline:  # noqa: ASYNC110
+        self._grace_ends = time.monotonic() + self._settings.grace_seconds
+        while self._servicer.streams and self.grace_left:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         engine.stop(self._failure or NotServingError("the server is shutting down"))
 
