@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
@@ -45,7 +46,7 @@ def under_way(folder, *flags):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-        assert "Traceback" not in process.stderr.read()
+        assert not re.search("Traceback|XDG_RUNTIME_DIR|ALSA", process.stderr.read())
 
 
 @pytest.mark.slow

@@ -28,6 +28,9 @@ class Game:
     def make_env(self, **options: Any) -> Env:
         # Or pygame turns SIGTERM into an event that no game reads.
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+        # Or every new game looks for a screen and speakers, and complains where there are none.
+        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+            os.environ.setdefault(driver, "dummy")
         try:
             return gymnasium.make(self.environment, render_mode="rgb_array", **options)
         except (gymnasium.error.Error, ImportError) as error:
