@@ -11,9 +11,8 @@ from playwright.sync_api import sync_playwright
 
 from tests.benchmarks.serving_cost import cpu_seconds
 from tests.e2e import fleet
-from tests.e2e.test_page import OFFLINE
+from tests.e2e.page.chromium import launch
 from tests.processes import serve, serve_stand_in, wait_until
-from tests.programs import need
 
 ROUNDS = 3
 MINI = serve, "--device", "cpu", "--max-sessions", 4
@@ -84,7 +83,7 @@ def browser():
         fleet.gateway(balancer) as gateway,
         sync_playwright() as playwright,
     ):
-        chromium = playwright.chromium.launch(executable_path=need("chromium"), args=OFFLINE)
+        chromium = launch(playwright)
         for _ in range(ROUNDS):
             with chromium.new_page() as page:
                 page.goto(gateway.url)

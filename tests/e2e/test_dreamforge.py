@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from safetensors.numpy import load
 
-from tests.e2e.test_page import browser, in_state, picture, shoot, survived, visit  # noqa: F401
+from tests.e2e.page.chromium import browser, in_state, picture, shoot, survived, visit  # noqa: F401
 from tests.families.wan.worlds import pictures
 from tests.processes import figures, serve, wait_until
 from worldserve.families.wan.checkpoint import Checkpoint

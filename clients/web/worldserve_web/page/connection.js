@@ -13,9 +13,10 @@ import { PlaySocket } from "./socket.js";
  * @typedef {{input_wait: number, queue: number, model: number, encode: number, total: number}} Timings
  * @typedef {{index: number, data: Uint8Array<ArrayBuffer>, ended: boolean, input_id: number,
  *   tick: number, place: number, remaining: number, prompt_id: number, timings?: Timings,
- *   reward?: number, info: Record<string, number>}} Frame
+ *   reward?: number, info: Record<string, number>, prompt?: string}} Frame
+ * @typedef {{prompt?: string, view?: string, from_images?: boolean}} Scene
  * @typedef {{world: World, frame: Frame, seed: number | bigint, world_token: string,
- *   backups: boolean}} Opened
+ *   backups: boolean, scene?: Scene}} Opened
  * @typedef {{code: string, message: string, retry_ms?: number, input_id?: number,
  *   request_id?: number, attempts?: number}} Problem
  * @typedef {{seed?: number | bigint, prompt?: string, save?: Uint8Array, images?: Uint8Array[],
@@ -72,17 +73,29 @@ export class WorldConnection {
    * @param {string | URL} base The gateway's address, ending in a slash.
    * @param {Listener} listener
    * @param {{codec?: "jpeg" | "png" | "webp", quality?: number, backups?: boolean,
-   *   start?: Start, worldToken?: string}} options `worldToken` is from another's `fork`.
+   *   start?: Start, worldToken?: string, resumeFrom?: Start}} options To go on with another
+   *   connection's world, give a `worldToken` from its `fork`, its `lastStart` as `resumeFrom`, or both.
    */
   constructor(base, listener, options = {}) {
     this.#base = base;
     this.#listener = listener;
     this.#options = options;
     this.#worldToken = options.worldToken ?? "";
+    this.#journal.begin(options.resumeFrom);
   }
 
   get state() {
     return this.#state;
+  }
+
+  /** Whoever holds it can take over this world. */
+  get worldToken() {
+    return this.#worldToken;
+  }
+
+  /** What the world would go on from on another server: the newest save or backup, or else its start. */
+  get lastStart() {
+    return this.#journal.start;
   }
 
   connect() {
@@ -119,9 +132,9 @@ export class WorldConnection {
     this.#expectAnswer();
   }
 
-  /** @param {Start} start */
+  /** @param {Start} start Returns the id that its rejection would quote as `request_id`. */
   restart(start = {}) {
-    this.#keep({ restart: start });
+    return this.#keep({ restart: start });
   }
 
   /** @returns {Promise<Uint8Array>} */
@@ -144,6 +157,10 @@ export class WorldConnection {
     this.#creditsOwed = 0;
   }
 
+  get #hasWorld() {
+    return Boolean(this.#worldToken || this.#journal.start);
+  }
+
   get #creditWindow() {
     const steps = FRAMES_ON_THEIR_WAY / (this.#opened?.world.frames_per_step ?? 1);
     return Math.max(FEWEST_CREDITS, Math.floor(steps));
@@ -158,8 +175,10 @@ export class WorldConnection {
 
   /** @param {Omit<import("./journal.js").Request, "id">} request It goes to each new socket until it is answered. */
   #keep(request) {
-    this.#journal.unanswered.push({ id: this.#send(request), ...request });
+    const id = this.#send(request);
+    this.#journal.unanswered.push({ id, ...request });
     this.#expectAnswer();
+    return id;
   }
 
   /** @param {{save?: {}, fork?: {}}} request */
@@ -200,7 +219,7 @@ export class WorldConnection {
         resumable: true,
         backups,
         world_token: this.#worldToken,
-        start: this.#worldToken ? this.#journal.start : start,
+        start: this.#hasWorld ? this.#journal.start : start,
       },
     });
     this.#socket?.expectAnswer(SLOW_MS);
@@ -255,7 +274,7 @@ export class WorldConnection {
 
   /** @param {Opened} opened */
   #begin(opened) {
-    const how = this.#state === State.OPEN ? "restarted" : this.#worldToken ? "resumed" : "new";
+    const how = this.#state === State.OPEN ? "restarted" : this.#hasWorld ? "resumed" : "new";
     const hasMoved = opened.world_token !== this.#worldToken;
     this.#opened = opened;
     this.#worldToken = opened.world_token;
@@ -292,7 +311,7 @@ export class WorldConnection {
     // A gateway that takes the socket and hangs up without a word may do so for ever, as for a start that is too large.
     const broke = wasOpen || (problem === LOST && this.#socket?.wasAccepted);
     this.#enter(State.WAITING);
-    const search = this.#worldToken && !wasOpen ? this.#attempts.search(problem) : undefined;
+    const search = this.#hasWorld && !wasOpen ? this.#attempts.search(problem) : undefined;
     if (!search && !setbacks.allowsRetry(problem)) return this.#fail(problem);
     if (search === "gone") this.#forgetWorld();
     if (wasOpen && paused && !unanswered.length && performance.now() - this.#openedAt > STEADY_MS) setbacks.losses = 0;
@@ -302,7 +321,7 @@ export class WorldConnection {
       this.#refuseAll(problem);
       if (this.#state !== State.WAITING) return; // the listener has closed it
     }
-    const wait = wasOpen ? 0 : this.#attempts.waitAfter(problem, Boolean(this.#worldToken));
+    const wait = wasOpen ? 0 : this.#attempts.waitAfter(problem, this.#hasWorld);
     if (wait) this.#retryTimer = setTimeout(() => this.#dial(), wait);
     else this.#dial(); // a hidden tab's timers are slow
     if (wait || wasOpen) this.#listener.retrying(problem);

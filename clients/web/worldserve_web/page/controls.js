@@ -1,17 +1,16 @@
 // Keyboard, touch, gamepad and mouse, built from the world's description.
 
 /** @import {Input, Key, World} from "./connection.js" */
+import { keyLabel } from "./words.js";
 
 const STICK_THRESHOLD = 0.5;
+const TAP_PIXELS = 12; // a finger that moves further is swiping
 // In the standard gamepad layout: the d-pad's button, and the left stick's axis and sign.
 /** @type {Record<string, [number, number, number]>} */
 const DIRECTIONS = {
   ArrowUp: [12, 1, -1], ArrowDown: [13, 1, 1], ArrowLeft: [14, 0, -1], ArrowRight: [15, 0, 1],
   KeyW: [12, 1, -1], KeyS: [13, 1, 1], KeyA: [14, 0, -1], KeyD: [15, 0, 1],
 };
-
-/** @param {string} code */
-export const keyLabel = (code) => code.replace(/^(Key|Digit|Arrow)/, "");
 
 export class Controls {
   /** @type {Key[]} */ #keys = [];
@@ -20,38 +19,38 @@ export class Controls {
   /** @type {boolean[]} */ #padWasDown = [];
   /** @type {Map<number, [number, number]>} where each finger on the stage is */
   #fingers = new Map();
+  /** @type {{down: PointerEvent, key?: Key} | undefined} a touch that may be a tap or a swipe */
+  #undecided;
   #mouse = [0, 0];
   #takesMouse = false;
   #buttons;
   #send;
   #wake;
+  #isPlaying;
 
   /**
    * @param {HTMLElement} stage Pressing it is the first key.
    * @param {HTMLElement} buttons Gets a button for each key, when there are several.
    * @param {(input: Input, isPress: boolean) => number} send Returns the input's id.
    * @param {() => boolean} wake Called before each press; false drops the press.
+   * @param {() => boolean} isPlaying
    */
-  constructor(stage, buttons, send, wake) {
+  constructor(stage, buttons, send, wake, isPlaying) {
     this.#buttons = buttons;
     this.#send = send;
     this.#wake = wake;
+    this.#isPlaying = isPlaying;
     addEventListener("keydown", (event) => this.#keyDown(event));
     addEventListener("keyup", (event) => this.#release(event.code));
     addEventListener("blur", () => this.releaseAll());
-    const lift = (/** @type {PointerEvent} */ { pointerId }) => {
-      this.#fingers.delete(pointerId);
-      this.#release(`pointer${pointerId}`);
-    };
-    addEventListener("pointerup", lift);
-    addEventListener("pointercancel", lift);
+    addEventListener("pointerup", (event) => this.#pointerUp(event));
+    addEventListener("pointercancel", (event) => this.#pointerUp(event));
     stage.addEventListener("pointerdown", (event) => {
       if (event.button || isTyping(event.target)) return;
-      // A refused lock, as just after Esc, leaves dragging.
-      if (this.#takesMouse && event.pointerType === "mouse") stage.requestPointerLock()?.catch(() => {});
+      // A refused lock, as just after Esc, or a browser that has none, leaves dragging.
+      if (this.#takesMouse && event.pointerType === "mouse") stage.requestPointerLock?.()?.catch(() => {});
       this.#fingers.set(event.pointerId, [event.clientX, event.clientY]);
-      if (this.#keys.length === 1) this.#press(`pointer${event.pointerId}`, this.#keys[0]);
-      else this.#wake();
+      this.#pointerDown(event, this.#keys.length === 1 ? this.#keys[0] : undefined);
     });
     stage.addEventListener("pointermove", (event) => {
       const was = this.#fingers.get(event.pointerId); // not every browser gives a touch's movement
@@ -60,7 +59,7 @@ export class Controls {
         document.pointerLockElement === stage ? [event.movementX, event.movementY]
         : was ? [event.clientX - was[0], event.clientY - was[1]]
         : [0, 0];
-      if (this.#takesMouse) this.#mouse = [this.#mouse[0] + right, this.#mouse[1] + down];
+      if (this.#takesMouse && isPlaying()) this.#mouse = [this.#mouse[0] + right, this.#mouse[1] + down];
     });
     const everyPaint = () => {
       this.#readGamepads();
@@ -79,8 +78,8 @@ export class Controls {
     const buttons = world.keys.length > 1 ? world.keys : [];
     this.#buttons.replaceChildren(...buttons.map((key) => {
       const button = document.createElement("button");
-      button.textContent = key.name;
-      button.onpointerdown = (event) => this.#press(`pointer${event.pointerId}`, key);
+      button.textContent = keyLabel(key);
+      button.onpointerdown = (event) => this.#pointerDown(event, key);
       return button;
     }));
   }
@@ -98,24 +97,44 @@ export class Controls {
     return [...this.#down.values()].filter((key) => !key.momentary).map((key) => key.name);
   }
 
+  /**
+   * Outside play, a finger may be there to scroll the page, so it counts only once it has lifted.
+   * @param {PointerEvent} event
+   * @param {Key} [key]
+   */
+  #pointerDown(event, key) {
+    if (event.pointerType === "touch" && !this.#isPlaying()) this.#undecided = { down: event, key };
+    else this.#press(`pointer${event.pointerId}`, key);
+  }
+
+  /** @param {PointerEvent} event */
+  #pointerUp({ type, pointerId, screenX, screenY }) {
+    const { down, key } = this.#undecided ?? {};
+    if (down?.pointerId === pointerId) {
+      this.#undecided = undefined;
+      const isTap = type === "pointerup" && Math.hypot(screenX - down.screenX, screenY - down.screenY) < TAP_PIXELS;
+      if (isTap) this.#press(`pointer${pointerId}`, key);
+    }
+    this.#fingers.delete(pointerId);
+    this.#release(`pointer${pointerId}`);
+  }
+
   /** @param {KeyboardEvent} event */
   #keyDown(event) {
     if (isTyping(event.target) || event.ctrlKey || event.metaKey || event.altKey) return;
     const key = this.#keys.find(({ bindings }) => bindings.includes(event.code));
     if (!key && event.code !== "Space") return;
-    if (event.code === "Space" && event.target instanceof HTMLButtonElement) return;
+    if (event.code === "Space" && event.target instanceof HTMLButtonElement && !this.#isPlaying()) return;
     event.preventDefault();
-    if (event.repeat) return;
-    if (key) this.#press(event.code, key);
-    else this.#wake();
+    if (!event.repeat) this.#press(event.code, key);
   }
 
   /**
    * @param {string} source
-   * @param {Key} key
+   * @param {Key} [key] Without one, it only wakes the game.
    */
   #press(source, key) {
-    if (this.#down.has(source) || !this.#wake()) return;
+    if (this.#down.has(source) || !this.#wake() || !key) return;
     this.#down.set(source, key);
     this.#send({ keys: [...this.#held(), key.name] }, true);
     if (key.momentary) this.sendHeld();

@@ -1,302 +1,328 @@
-// The page: which state the game is in, and what each control does in it.
+// The page: turns what the player and the server do into events, and acts on the state that follows.
 
 /** @import {Frame, Opened, Problem, Start, World} from "./connection.js" */
-import { lastFrames } from "./clips.js";
-import { State as ConnectionState, WorldConnection } from "./connection.js";
-import { Controls, isTyping, keyLabel } from "./controls.js";
+/** @import {Origin} from "./setup.js" */
+/** @import {Event as PageEvent, Waiting} from "./state.js" */
+import { addressOfCopy, options, takeFragment } from "./address.js";
+import { WorldConnection } from "./connection.js";
+import { Controls, isTyping } from "./controls.js";
+import { download, readStart } from "./files.js";
+import { keep, recall } from "./memory.js";
 import { Panel } from "./panel.js";
+import { Recorder } from "./recorder.js";
 import { Score } from "./score.js";
 import { Screen } from "./screen.js";
-
-/** @typedef {"waiting" | "locked" | "stopped" | "ready" | "playing" | "paused" | "over"} State */
+import { Setup } from "./setup.js";
+import { firstState, nextState, shown } from "./state.js";
+import { describe, element, notice, promptBox, render } from "./view.js";
+import { badFile } from "./words.js";
 
 const LAST_TAPS_MS = 500; // taps meant for the game that just ended do not start the next
-const MAX_FILE_BYTES = 15 * 2 ** 20, NOTICE_MS = 5000;
+const OUTAGE_MS = 2000; // after this, the player is no longer braced for the next pipe
+const UNPLAYABLE_SECONDS = 0.4; // a game that ends this soon never had a player in its picture
 
-const element = (/** @type {string} */ id) => /** @type {any} */ (document.getElementById(id));
-const query = new URLSearchParams(location.search);
-// A fragment never reaches a server's log. It is taken out of the address, which people share.
-const linked = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));
-history.replaceState(null, "", location.pathname + location.search);
-const seed = /^\d+$/.test(query.get("seed") ?? "") ? BigInt(query.get("seed") ?? 0) : undefined;
+const { token, forkToken } = takeFragment();
+const kept = recall(forkToken);
 
-/** @type {State} */ let state = "waiting";
-/** @type {State} what to return to after a lost connection */ let gameState = "ready";
+let state = firstState(!forkToken && Boolean(kept?.isUnderWay));
 /** @type {World | undefined} */ let world;
-let changedAt = 0, paintedAt = 0, survived = 0, noticeTimer = 0;
-/** @type {Start} how the next game begins */ let setup = { seed };
-/** @type {Start | undefined} until it is answered, frames of the old game may come */ let restarting;
-let sentPrompt = { id: 0, prompt: "" }; // until a frame shows it
+let painted = { index: 0, at: 0 };
 
+const setup = new Setup(options.seed);
 const panel = new Panel(element("panel"));
+const recorder = new Recorder(element("screen"));
 const score = new Score({
   score: element("survived"), best: element("best"), bestName: element("best-name"), numbers: element("numbers"),
 });
-const connection = new WorldConnection(
-  new URL(".", location.href),
-  { opened, frame: (frame) => (score.add(frame), screen.add(frame)), rejected, retrying, failed },
-  {
-    codec: query.get("codec") === "png" ? "png" : "jpeg",
-    quality: 95,
-    backups: query.get("backups") !== "off",
-    start: { seed },
-    worldToken: linked.get("world") ?? "",
-  },
-);
-const screen = new Screen(element("screen"), painted, (frame) => connection.frameUsed(frame));
+const connection = new WorldConnection(new URL(".", location.href), { opened, frame, rejected, retrying, failed }, {
+  codec: options.codec,
+  quality: 95,
+  backups: options.backups,
+  start: setup.nextStart,
+  worldToken: forkToken ?? kept?.worldToken,
+  resumeFrom: kept?.start,
+});
+const screen = new Screen(element("screen"), paint, (frame) => connection.frameUsed(frame));
 const controls = new Controls(element("stage"), element("keys"), (input, isPress) => {
   const id = connection.input(input);
   panel.sent(id, isPress);
   return id;
-}, wake);
+}, wake, isPlaying);
 
-/**
- * @param {State} next
- * @param {string} headline
- * @param {string} detail
- */
-function show(next, headline = "", detail = "") {
-  if (next !== state) changedAt = performance.now();
-  document.body.dataset.state = state = next;
-  element("headline").textContent = headline;
-  element("detail").textContent = detail;
-  element("pause").textContent = next === "playing" ? "Pause" : "Play";
-  element("actions").disabled = !isConnected();
+/** @param {PageEvent} event The one way in which the state changes. */
+function dispatch(event) {
+  const before = state.game.name, { name } = (state = nextState(state, event)).game;
+  if (name !== before) {
+    connection.pause(name !== "playing");
+    if (name === "playing") element("stage").scrollIntoView({ block: "nearest" });
+    else if (before === "playing") controls.releaseAll(), document.exitPointerLock?.();
+    if (name === "playing" && setup.origin.kind === "kept") setup.origin = { kind: "new" }; // it is news only once
+    if (name === "paused" || name === "over") saveForLater();
+  }
+  refresh();
 }
 
-function isConnected() {
-  return !["waiting", "locked", "stopped"].includes(state);
+function refresh() {
+  recorder.follow(isPlaying());
+  render(state, { world, setup, score: score.summary, isRecording: recorder.isOn });
 }
 
-/** @param {"ready" | "playing" | "paused" | "over"} next */
-function enter(next) {
-  const press = matchMedia("(pointer: coarse)").matches ? "Tap" : "Press Space";
-  const words = {
-    ready: [world?.title, restarting ? "Making the world…" : `${press} to start`],
-    playing: [],
-    paused: ["Paused", `${press} to go on`],
-    over: ["Game over", `${score.summary}. ${press} to play again`],
-  };
-  show((gameState = next), ...words[next]);
-  connection.pause(next !== "playing");
-  if (next !== "playing") controls.releaseAll();
-  if (next !== "playing" && document.pointerLockElement) document.exitPointerLock();
-  element("words").placeholder = next === "ready" ? "Describe a world to begin in" : "Describe what happens next";
-  // A long pause outlasts the session, and the connection then continues from this save.
-  if (next === "paused") connection.save().catch(() => {});
+function isPlaying() {
+  return shown(state).name === "playing";
 }
 
-/** Called for each press. Returns whether it also goes to the world. */
-function wake() {
-  if (state === "over" && performance.now() - changedAt > LAST_TAPS_MS) restart(setup);
-  if (state === "ready" || state === "paused") enter("playing");
-  if (state === "stopped") connect();
-  return state === "playing";
+/** A game that stands still may outlast its session, its server or this page. */
+function saveForLater() {
+  connection.save().then(() => remember(), () => {});
 }
 
-/** @param {Start} start */
-function restart(start) {
-  restarting = start;
-  awaitPrompt(0);
-  connection.restart(start);
-  enter("ready");
+/** @param {{worldToken?: string, forkToken?: string}} tokens Returns whether the game can go on from what is kept. */
+function remember(tokens = {}) {
+  if (!world) return false;
+  const { images, waiting } = setup, start = connection.lastStart, isUnderWay = state.game.name !== "ready";
+  return keep({ name: world.name, tally: score.tally, isUnderWay, start, images, prompt: waiting?.prompt, ...tokens });
 }
 
-/** @param {number} id The input whose prompt is being encoded, or 0. */
-function awaitPrompt(id, prompt = "") {
-  sentPrompt = { id, prompt };
-  element("send").textContent = id ? "Sending…" : "Send";
-}
-
-function connect() {
-  show("waiting", "Connecting…");
-  connection.connect();
-}
+// What the server does.
 
 /**
  * @param {Opened} message
  * @param {"new" | "resumed" | "restarted"} how
  */
 function opened(message, how) {
-  if (how === "new" && world) notice("That game could not be resumed, so this is a new one.");
-  if (how !== "restarted") describe((world = message.world));
-  if (how === "new") (setup = { seed }), awaitPrompt(0);
-  if (how === "restarted" && !restarting?.save) setup = restarting ?? setup;
-  if (how === "restarted") restarting = undefined;
-  element("view").value = setup.view ?? message.world.views[0];
-  if (how === "resumed") score.resume(message.frame);
-  else score.newGame(message.frame);
+  const isFirst = !world;
+  if (how !== "restarted") describe((world = message.world)), controls.configure(world);
+  if (isFirst && kept?.name === message.world.name) score.tally = kept.tally;
+  if (how === "new" && (!isFirst || forkToken || kept?.isUnderWay)) {
+    notice(`That ${isFirst && forkToken ? "copy" : "game"} could not be resumed, so this is a new one.`);
+  }
   screen.begin(message.world, message.frame);
-  if (how === "restarted") return void (state === "ready" && enter("ready"));
-  // After a real outage the player is no longer braced for the next pipe.
-  const interrupted = performance.now() - paintedAt > 2000 || document.hidden;
-  if (how === "new" || gameState === "ready") enter("ready");
-  else enter(gameState === "over" ? "over" : gameState === "playing" && !interrupted ? "playing" : "paused");
+  if (how === "resumed") {
+    if (isFirst) takeOver();
+    setup.resume(message);
+    score.resume(message.frame);
+    dispatch({ type: "resumed", isInterrupted: performance.now() - painted.at > OUTAGE_MS || document.hidden });
+  } else {
+    setup.begin(message, how === "restarted");
+    score.newGame(message.frame);
+    painted.index = message.frame.index;
+    dispatch({ type: "begun", isLast: !setup.isRestarting });
+  }
+  if (isFirst || how !== "resumed") promptBox.offer(setup.nextStart.prompt ?? "");
+  remember();
 }
 
-/** @param {World} description */
-function describe(description) {
-  controls.configure(description);
-  document.title = `${description.title}, dreamed · worldserve`;
-  element("title").textContent = description.title;
-  element("model").textContent = description.name;
-  element("stage").style.setProperty("--aspect", description.aspect);
-  element("prompt").hidden = !description.takes_prompt;
-  element("picture").hidden = !description.start_images;
-  element("video").hidden = description.start_images < 2;
-  element("views").hidden = description.views.length < 2;
-  element("view").replaceChildren(...description.views.map((view) => new Option(view, view)));
-  element("stage").classList.toggle("steers", description.takes_mouse);
-  const help = description.keys.filter((key) => key.bindings.length)
-    .map((key) => `${key.bindings.map(keyLabel).join(" or ")}: ${key.name}`);
-  if (description.takes_mouse) help.push("Click the picture to look around with the mouse");
-  element("help").replaceChildren(...[...help, "Esc: pause"].map((textContent) =>
-    Object.assign(document.createElement("span"), { textContent })));
+/** Goes on with the world of the tab that forked it, or of this tab before a reload. */
+function takeOver() {
+  const isUntouched = !kept?.isUnderWay && !kept?.start?.save;
+  setup.origin = { kind: forkToken ? "copy" : isUntouched ? "new" : "kept" };
+  setup.images = kept?.images;
+  if (!connection.lastStart) saveForLater();
+  if (kept?.prompt) changePrompt(kept.prompt);
+}
+
+/** @param {Frame} frame */
+function frame(frame) {
+  const { prompt, waiting } = setup;
+  setup.see(frame);
+  score.add(frame);
+  screen.add(frame);
+  if (prompt !== setup.prompt || waiting !== setup.waiting) refresh();
 }
 
 /**
  * @param {Frame} frame
  * @param {number} arrived
  */
-function painted(frame, arrived) {
+function paint(frame, arrived) {
   panel.painted(frame, arrived);
-  paintedAt = performance.now();
-  if (sentPrompt.id && frame.prompt_id >= sentPrompt.id) {
-    setup = { ...setup, prompt: sentPrompt.prompt };
-    awaitPrompt(0);
-  }
-  if (state === "over" || restarting) return;
-  survived = frame.index;
+  painted = { index: frame.index, at: performance.now() };
+  if (!world || state.game.name === "over" || "back" in state.game) return;
   score.show(frame);
-  if (frame.ended && isConnected()) enter("over");
+  if (!frame.ended) return;
+  const isPicturesFault = Boolean(setup.images) && score.endedAt <= UNPLAYABLE_SECONDS * world.fps;
+  if (isPicturesFault) setup.images = undefined;
+  dispatch({ type: "ended", over: { name: "over", since: painted.at, isPicturesFault } });
 }
 
 /** @param {Problem} problem */
 function rejected(problem) {
-  if (restarting && !problem.input_id) {
-    restarting = undefined;
-    element("view").value = setup.view ?? world?.views[0];
-    gameState = survived ? "paused" : "ready";
-    if (connection.state === ConnectionState.OPEN) enter(gameState);
-  }
-  if (problem.input_id === sentPrompt.id) awaitPrompt(0);
-  notice(`That did not work: ${problem.message}.`);
+  const restart = setup.refuse(problem), origin = restart?.origin;
+  const isFilesFault = world && origin?.kind === "save" && problem.code === "INVALID_ARGUMENT";
+  notice(world && isFilesFault ? badFile(origin.file, problem.message, world) : `That did not work: ${problem.message}.`);
+  if (restart?.prompt && !setup.waiting) changePrompt(restart.prompt);
+  if (restart && !setup.isRestarting) dispatch({ type: "refused" });
+  else refresh();
 }
 
 /** @param {Problem} problem */
-function retrying(problem) {
-  if (problem.code === "RESOURCE_EXHAUSTED") {
-    show("waiting", "The server is full", "You will be let in as soon as there is room.");
-  } else if (world) {
-    show("waiting", "Connection lost", "Reconnecting, to go on from here…");
-  } else if (problem.retry_ms) {
-    show("waiting", "Loading the world…", "The server is getting its model ready.");
-  } else {
-    show("waiting", "Cannot reach the server", "Trying again…");
-  }
+function retrying({ code, retry_ms }) {
+  wait(code === "RESOURCE_EXHAUSTED" ? "full" : world ? "lost" : retry_ms ? "loading" : "unreachable");
 }
 
 /** @param {Problem} problem */
 function failed(problem) {
-  if (problem.code === "UNAUTHENTICATED") {
-    show("locked", connection.token ? "That token is wrong" : "This server needs a token");
-    element("token").focus();
-  } else if (problem.code === "DEADLINE_EXCEEDED") {
-    show("stopped", "Still there?", "Tap or press Space to come back.");
-  } else {
-    show("stopped", "The session ended", `${problem.message}. Tap or press Space to try again.`);
-  }
+  if (problem.code !== "UNAUTHENTICATED") return dispatch({ type: "link", link: { name: "stopped", problem } });
+  dispatch({ type: "link", link: { name: "locked", hadToken: Boolean(connection.token) } });
+  element("token").focus();
 }
 
-/** @param {string} text */
-function notice(text) {
-  element("notice").textContent = text;
-  clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => element("notice").replaceChildren(), NOTICE_MS);
+/** @param {Waiting["why"]} why */
+function wait(why) {
+  dispatch({ type: "link", link: { name: "waiting", why } });
+}
+
+// What the player does.
+
+function connect() {
+  wait("connecting");
+  connection.connect();
+}
+
+/** @param {string} token */
+function logIn(token) {
+  sessionStorage.token = connection.token = token;
+  if (state.link.name !== "open") connect();
+}
+
+/** Called for each press. Returns whether it also goes to the world. */
+function wake() {
+  const now = shown(state);
+  if (now.name === "stopped") connect();
+  if (now.name === "over" && performance.now() - now.since > LAST_TAPS_MS) restart();
+  if (now.name === "ready" || now.name === "paused") sendPrompt(promptBox.takeDraft());
+  if (now.name !== "playing") dispatch({ type: "play" });
+  return ["playing", "starting"].includes(shown(state).name); // the server keeps a press for the first step
+}
+
+function pause() {
+  dispatch({ type: "pause" });
+}
+
+function togglePause() {
+  if (isPlaying()) pause();
+  else wake();
 }
 
 /**
- * @param {Blob} blob
- * @param {string} extension
+ * @param {Start} changes
+ * @param {Origin} [origin]
  */
-function download(blob, extension) {
-  const href = URL.createObjectURL(blob), name = `${world?.name}-${survived}.${extension}`;
-  Object.assign(document.createElement("a"), { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+function restart(changes = {}, origin) {
+  const draft = promptBox.takeDraft(); // a save brings its own prompt, which then takes its place
+  const start = changes.save ? changes : { ...setup.nextStart, ...(draft && { prompt: draft }), ...changes };
+  origin ??= start.images && setup.origin.kind === "pictures" ? setup.origin : { kind: "new" };
+  dispatch({ type: "start" }); // first, as it stops the old game
+  setup.ask({ id: connection.restart(start), start, origin });
+  refresh();
+}
+
+/** @param {string} prompt Before play it begins a new world, unless that would lose a loaded or forked one. */
+function sendPrompt(prompt) {
+  if (!prompt) return;
+  const isNew = ["new", "pictures"].includes(setup.origin.kind) && state.game.name === "ready";
+  if (isNew || state.game.name === "over") restart({ prompt });
+  else changePrompt(prompt);
+  if (state.link.name === "stopped") connect();
+}
+
+/** @param {string} prompt */
+function changePrompt(prompt) {
+  setup.waiting = { id: controls.sendHeld({ prompt }), prompt };
+  refresh();
 }
 
 /** @param {File | undefined} file A save, or a picture or video to start from. */
 async function load(file) {
-  if (!file || !world || !isConnected()) return;
-  if (!file.size) return notice("That file is empty.");
-  if (file.type.startsWith("video/")) {
-    if (!world.start_images) return notice("This world cannot start from a video.");
-    pauseIfPlaying();
-    return lastFrames(file, world).then(
-      (images) => restart({ ...setup, images }),
-      (error) => notice(`That did not work: ${error.message}.`),
-    );
+  if (!file) return;
+  if (!world || state.link.name !== "open" || state.game.name === "reading") {
+    return notice(`“${file.name}” was not used. Try again when the world is ready.`);
   }
-  if (file.size > MAX_FILE_BYTES) return notice("That file is over 15 MB.");
-  const bytes = new Uint8Array(await file.arrayBuffer());
-  restart(file.type.startsWith("image/") ? { ...setup, images: [bytes] } : { save: bytes });
+  const read = (/** @type {number | undefined} */ progress = undefined) => dispatch({ type: "read", file: file.name, progress });
+  read();
+  try {
+    const start = await readStart(file, world, read);
+    restart(start, { kind: start.save ? "save" : "pictures", file: file.name });
+  } catch (error) {
+    notice(badFile(file.name, /** @type {Error} */ (error).message, world));
+    dispatch({ type: "refused" });
+    if (setup.isRestarting) dispatch({ type: "start" });
+  }
 }
 
-const pauseIfPlaying = () => state === "playing" && enter("paused");
-const chooseFile = (/** @type {string} */ accept) => (pauseIfPlaying(), Object.assign(element("file"), { accept }).click());
-const togglePause = () => (state === "playing" ? enter("paused") : wake());
+/** @param {string} extension */
+const fileName = (extension) => `${world?.name}-${painted.index}.${extension}`;
+
+async function save() {
+  const blob = state.link.name === "open" ? await connection.save() : connection.lastStart?.save;
+  if (!blob) throw new Error("the server is out of reach, and has sent no backup of this game");
+  download(new Blob([blob.slice()]), fileName("world"));
+}
+
+async function fork() {
+  pause();
+  const forkToken = await connection.fork();
+  remember({ forkToken }); // a new tab begins with a copy of this one's storage
+  if (!open(addressOfCopy(forkToken))) throw new Error("the browser blocked the new tab");
+}
+
+async function record() {
+  if (!recorder.isOn) return recorder.start(), refresh();
+  const stopping = recorder.stop();
+  refresh();
+  const clip = await stopping;
+  if (clip) download(clip, fileName(clip.type.includes("mp4") ? "mp4" : "webm"));
+  else notice("There is no clip, because nothing was played while it was recording.");
+}
+
+const chooseFile = (/** @type {string} */ accept) => (pause(), Object.assign(element("file"), { accept }).click());
+const giveKeysToGame = () => element("stage").focus({ preventScroll: true });
 /** @type {Record<string, () => unknown>} */
 const clicks = {
-  pause: togglePause,
-  restart: () => restart(setup),
-  save: () => connection.save().then(
-    (blob) => download(new Blob([blob.slice()]), "world"),
-    (error) => notice(`Not saved: ${error.message}.`),
-  ),
-  fork: () => (pauseIfPlaying(), connection.fork()).then(
-    (token) => open(`${location.pathname}${location.search}#world=${token}`) || notice("The browser blocked the new tab."),
-    (error) => notice(`Not forked: ${error.message}.`),
-  ),
+  pause: () => (togglePause(), giveKeysToGame()),
+  restart: () => (restart(), giveKeysToGame()),
+  usual: () => (restart({ images: undefined }), giveKeysToGame()),
+  save: () => save().catch((error) => notice(`Not saved: ${error.message}.`)),
+  fork: () => fork().catch((error) => notice(`Not forked: ${error.message}.`)),
   load: () => chooseFile(".world"),
   picture: () => chooseFile("image/*"),
   video: () => chooseFile("video/*"),
-  record() {
-    if (screen.isRecording) screen.stopRecording();
-    else screen.startRecording((clip) => download(clip, clip.type.includes("mp4") ? "mp4" : "webm"));
-    element("record").textContent = screen.isRecording ? "Stop clip" : "Record clip";
-  },
+  record,
 };
 for (const [id, action] of Object.entries(clicks)) {
   element(id).onclick = (/** @type {MouseEvent} */ event) => {
-    if (event.detail) element(id).blur(); // after a real click, Space is the game's again
+    if (event.detail || isPlaying()) giveKeysToGame(); // or Space would press this button again
     action();
   };
 }
 element("file").onchange = () => (load(element("file").files[0]), (element("file").value = ""));
-element("view").onchange = () => (element("view").blur(), restart({ ...setup, view: element("view").value }));
+element("view").onchange = () => (giveKeysToGame(), restart({ view: element("view").value }));
 element("unlock").onsubmit = (/** @type {Event} */ event) => {
   event.preventDefault();
-  sessionStorage.token = connection.token = element("token").value.trim();
-  element("token").blur();
-  connect();
+  giveKeysToGame();
+  logIn(element("token").value.trim());
+  element("unlock").reset();
 };
 element("prompt").onsubmit = (/** @type {Event} */ event) => {
   event.preventDefault();
-  const prompt = element("words").value.trim();
-  if (!prompt || !isConnected()) return;
-  if (state === "ready" && !survived) restart({ ...(restarting ?? setup), prompt });
-  else awaitPrompt(controls.sendHeld({ prompt }), prompt);
-  /** @type {HTMLElement} */ (document.activeElement).blur(); // the keys are the game's again
+  giveKeysToGame();
+  sendPrompt(promptBox.take());
 };
+element("words").onfocus = () => element("words").select(); // typing replaces the prompt in force
 addEventListener("keydown", (event) => event.code === "Escape" && !isTyping(event.target) && togglePause());
 // With the pointer locked, Esc goes to the browser and never to us.
-document.addEventListener("pointerlockchange", () => document.pointerLockElement || pauseIfPlaying());
+document.addEventListener("pointerlockchange", () => document.pointerLockElement || pause());
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => (event.preventDefault(), load(event.dataTransfer?.files[0])));
-addEventListener("visibilitychange", () => document.hidden && pauseIfPlaying());
-addEventListener("pagehide", () => connection.close());
-addEventListener("pageshow", (event) => event.persisted && connect());
+addEventListener("visibilitychange", () => document.hidden && pause());
+addEventListener("hashchange", () => {
+  const { token } = takeFragment();
+  if (token !== null) logIn(token);
+});
+addEventListener("pagehide", () => {
+  // A world that this tab cannot keep is left parked on the server, which is long enough for a reload.
+  if (remember({ worldToken: connection.worldToken }) || !world) connection.close();
+});
+addEventListener("pageshow", (event) => event.persisted && location.reload());
 
-if (linked.has("token")) sessionStorage.token = linked.get("token");
-connection.token = sessionStorage.token ?? "";
-connect();
+logIn(token ?? sessionStorage.token ?? "");

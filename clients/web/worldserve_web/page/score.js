@@ -1,6 +1,11 @@
 // A game's score, which is the model's total reward or else the frames survived, and its named numbers.
 
 /** @import {Frame} from "./connection.js" */
+/**
+ * All that a score needs to go on in another page.
+ * @typedef {{totals: [number, number][], best?: number, endedAt?: number, hasRewards: boolean,
+ *   canEnd: boolean}} Tally
+ */
 
 const FRAMES_KEPT = 1024; // further than a world goes back when it moves to another server
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2, useGrouping: false });
@@ -17,6 +22,7 @@ export class Score {
   #endedAt = Infinity; // the world is drawn on until our pause arrives, which earns nothing
   #hasRewards = false;
   #hasPlayed = false;
+  #canEnd = false; // in a world that never ends, no run is better than another
   #elements;
 
   /** @param {Record<"score" | "best" | "bestName" | "numbers", HTMLElement>} elements */
@@ -26,6 +32,26 @@ export class Score {
 
   get summary() {
     return this.#hasRewards ? `Total reward ${format(this.#shown)}` : `${this.#shown} frames survived`;
+  }
+
+  /** The index of the frame that ended the game. */
+  get endedAt() {
+    return this.#endedAt;
+  }
+
+  /** @returns {Tally} */
+  get tally() {
+    const finite = (/** @type {number} */ value) => (Number.isFinite(value) ? value : undefined);
+    const best = finite(this.#bestBefore), endedAt = finite(this.#endedAt);
+    return { totals: [...this.#totals], best, endedAt, hasRewards: this.#hasRewards, canEnd: this.#canEnd };
+  }
+
+  set tally({ totals, best = -Infinity, endedAt = Infinity, hasRewards, canEnd }) {
+    this.#totals = new Map(totals);
+    this.#total = totals.at(-1)?.[1] ?? 0;
+    this.#hasPlayed = totals.length > 1;
+    [this.#bestBefore, this.#endedAt, this.#hasRewards, this.#canEnd] = [best, endedAt, hasRewards, canEnd];
+    this.#count(totals.at(-1)?.[0] ?? 0);
   }
 
   /**
@@ -54,6 +80,7 @@ export class Score {
   add({ index, reward, ended }) {
     this.#endedAt = ended ? Math.min(this.#endedAt, index) : Infinity;
     this.#hasPlayed = true;
+    this.#canEnd ||= ended;
     this.#hasRewards ||= reward !== undefined;
     this.#totals.set(index, (this.#total = (this.#totals.get(index - 1) ?? this.#total) + (reward ?? 0)));
     this.#totals.delete(index - FRAMES_KEPT);
@@ -62,12 +89,12 @@ export class Score {
   /** @param {Frame} frame */
   show({ index, info }) {
     const { score, best, bestName, numbers } = this.#elements;
-    const counted = Math.min(index, this.#endedAt);
-    this.#shown = this.#hasRewards ? (this.#totals.get(counted) ?? this.#total) : counted;
+    this.#count(index);
     score.textContent = format(this.#shown);
     score.title = this.#hasRewards ? "Total reward" : "Frames survived";
     best.textContent = format(Math.max(this.#bestBefore, this.#shown));
     bestName.textContent = this.#hasRewards ? "best reward" : "best run";
+    best.parentElement?.toggleAttribute("hidden", !this.#hasRewards && !this.#canEnd);
     const rows = Object.entries(info).sort(([a], [b]) => a.localeCompare(b));
     if (this.#hasRewards) rows.unshift(["total reward", this.#shown]);
     numbers.replaceChildren(...rows.map(([name, value]) => {
@@ -76,5 +103,11 @@ export class Score {
       row.appendChild(document.createElement("dd")).textContent = format(value);
       return row;
     }));
+  }
+
+  /** @param {number} index */
+  #count(index) {
+    const counted = Math.min(index, this.#endedAt);
+    this.#shown = this.#hasRewards ? (this.#totals.get(counted) ?? this.#total) : counted;
   }
 }

@@ -1,4 +1,4 @@
-// Decodes frames, paints them at an even pace, and records what it paints.
+// Decodes frames, and paints them at an even pace.
 
 /** @import {Frame, World} from "./connection.js" */
 /** @typedef {{frame: Frame, arrived: number, bitmap?: ImageBitmap | null}} Waiting */
@@ -9,7 +9,6 @@ const PACING_FRAMES = 45;
 export class Screen {
   /** @type {Waiting[]} */ #waiting = [];
   /** @type {number[]} each recent frame's arrival, less its time on the world's clock */ #delays = [];
-  /** @type {MediaRecorder | undefined} */ #recorder;
   #canvas;
   #context;
   #painted;
@@ -57,22 +56,6 @@ export class Screen {
     if (frame.timings) this.#delays.push(entry.arrived - this.#time(frame));
     this.#delays = this.#delays.slice(-PACING_FRAMES);
     createImageBitmap(new Blob([frame.data])).catch(() => null).then((bitmap) => (entry.bitmap = bitmap));
-  }
-
-  get isRecording() {
-    return this.#recorder !== undefined;
-  }
-
-  /** @param {(clip: Blob) => void} finished Called after `stopRecording`. */
-  startRecording(finished) {
-    this.#recorder = new MediaRecorder(this.#canvas.captureStream(), { videoBitsPerSecond: 4e6 });
-    this.#recorder.ondataavailable = (event) => finished(event.data);
-    this.#recorder.start();
-  }
-
-  stopRecording() {
-    this.#recorder?.stop();
-    this.#recorder = undefined;
   }
 
   /** @param {Frame} frame */
