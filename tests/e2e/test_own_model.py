@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.processes import figures, serve, wait_until
+from tests.processes import figures, run, serve, wait_until
 from tests.wire import Cable, port_of
 from worldserve_client import Client, InvalidRequestError, WorldError
 
@@ -84,12 +84,24 @@ def test_an_exception_fails_one_request_or_session_while_others_play():
         assert culprit.step().index == 2
         with pytest.raises(WorldError, match="KeyError: 'a wrong key'"):
             culprit.step(["bug"])
-        with pytest.raises(WorldError, match="no longer finite"):
+        with pytest.raises(WorldError, match=r"no longer finite, in state\['x'\]"):
             diverging.step(["nan"])
         assert [bystander.receive().index for _ in range(30)] == list(range(1, 31))
         assert server.log.count('raise KeyError(\\"a wrong key\\")') == 1
         assert server.metric("worldserve_endings_total", reason="model_error") == 2
         wait_until(lambda: server.metric("worldserve_sessions") == 1)
+
+
+@pytest.mark.slow
+def test_an_exception_at_start_up_names_the_authors_line(folder):
+    (folder / "typo.py").write_text(
+        blocks("own-model.md")[0].replace('state["x"] +', 'state["y"] +')
+    )
+    result = run("serve", "typo.py:Drift", "--port", 0, "--grpc-port", 0, *PLAIN, cwd=folder)
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (
+        1,
+        "worldserve: the model failed to start: KeyError: 'y' (typo.py:29, in step)",
+    )
 
 
 @pytest.mark.slow

@@ -191,5 +191,6 @@ class Worker:
 
 def _why_no_frames(result: StepResult) -> WorldserveError:
     if isinstance(result, Diverged):
-        return NotFiniteError("this world is no longer finite")
+        where = result.where and f", in {result.where}"
+        return NotFiniteError(f"this world is no longer finite{where}")
     return result.error if isinstance(result, Failed) else ModelError("the step gave no frames")

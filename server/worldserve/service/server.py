@@ -17,12 +17,13 @@ from worldserve.addresses import join_address, listen
 from worldserve.engine.engine import Engine
 from worldserve.engine.slots import Quotas
 from worldserve.engine.worker import Outputs
-from worldserve.errors import FaultError, NotServingError, WorldserveError, explain
+from worldserve.errors import FaultError, NotServingError, WorldserveError
 from worldserve.model.interface import SlotModel
 from worldserve.service.access import Access, Tls
 from worldserve.service.metrics import Metrics
 from worldserve.service.servicer import Servicer
 from worldserve.service.stream import SessionSettings
+from worldserve.tracebacks import summarise
 from worldserve_client import rpc
 
 WATCH_SECONDS = 0.1
@@ -137,6 +138,7 @@ class Server:
     def _drive(self) -> None:
         """The device thread's whole life."""
         log.info("device thread %d is loading the model", threading.get_native_id())
+        engine = None
         try:
             model = self._load_model()
             engine = Engine(
@@ -145,11 +147,12 @@ class Server:
             self._loop.call_soon_threadsafe(self._begin_serving, engine)
             engine.run()
         except BaseException as error:
-            if isinstance(error, WorldserveError) and self._servicer.engine is None:
+            if isinstance(error, WorldserveError) and not engine:
                 failure = error
             else:
-                log.exception("the device thread failed")
-                failure = FaultError(f"the device failed: {type(error).__name__}: {explain(error)}")
+                what = "the device failed" if engine else "the model failed to start"
+                log.exception(what)
+                failure = FaultError(f"{what}: {summarise(error)}")
             self._loop.call_soon_threadsafe(self.stop, failure)
 
     def _begin_serving(self, engine: Engine) -> None:
