@@ -64,6 +64,13 @@ def test_so_does_a_gateway():
         assert_saved_over_a_slow_line(RawSocket, gateway, gateway, signal.SIGHUP)
 
 
+def test_a_stream_that_never_opened_is_told_to_go_elsewhere():
+    with serve_stand_in() as server, RawGrpc(server) as mute, RawGrpc(server) as player:
+        player.open()
+        server.process.terminate()
+        assert mute.ending().message == "the server is shutting down"
+
+
 def test_a_client_that_has_gone_silent_holds_it_only_for_its_grace():
     with (
         serve_stand_in("--grace-seconds", 1) as server,

@@ -109,6 +109,7 @@ class Server:
         await self._report(health_pb2.HealthCheckResponse.NOT_SERVING)
         if engine:
             await self._wind_down(engine)
+        self._servicer.end_unopened()
         # gRPC pings each client and waits for the answer, which comes once all before it is read.
         await self._grpc.stop(max(1, self.grace_left))
         if self._failure:

@@ -51,6 +51,15 @@ class Servicer:
         self.engine: Engine | None = None  # until warm-up ends
         self.streams = 0  # with a session
         self._access, self._metrics, self._settings = access, metrics, settings
+        self._openings: set[asyncio.Timeout] = set()  # of streams that have yet to send `open`
+        self._is_stopping = False
+
+    def end_unopened(self) -> None:
+        """Or a stream that has nothing to read would keep a stopping server for all its grace."""
+        self._is_stopping = True
+        for patience in self._openings:
+            if not patience.expired():
+                patience.reschedule(0)
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
@@ -100,9 +109,15 @@ class Servicer:
     async def _open(self, transport: _GrpcTransport, owner: str) -> Stream:
         engine = self._ready_engine()
         try:
-            async with asyncio.timeout(limits.OPEN_SECONDS):
-                request = messages.parse_request(await transport.read() or b"")
+            async with asyncio.timeout(limits.OPEN_SECONDS) as patience:
+                self._openings.add(patience)
+                try:
+                    request = messages.parse_request(await transport.read() or b"")
+                finally:
+                    self._openings.remove(patience)
         except TimeoutError:
+            if self._is_stopping:
+                raise NotServingError("the server is shutting down") from None
             raise IdleError(f"no `open` came within {limits.OPEN_SECONDS:g} s") from None
         if not request.HasField("open"):
             raise BadInputError("a stream's first request must be `open`")
