@@ -21,8 +21,8 @@ Kind = TypeVar("Kind", bound=Settings)
 def changed(config: Kind, changes: Sequence[str]) -> Kind:
     """Each change is FIELD=VALUE. A section's field needs its `section.` only if two have it."""
     fields = config.model_dump()
-    sections = {f"{key}.": part for key, part in fields.items() if isinstance(part, dict)}
     for name, _, text in (change.partition("=") for change in changes):
+        sections = {f"{key}.": part for key, part in fields.items() if isinstance(part, dict)}
         places = {
             prefix + key: (part, key)
             for prefix, part in ({"": fields} | sections).items()
