@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tests.processes import WORLDSERVE
 
-LIMIT_SECONDS = {"pixel": 520, "wan": 700}
+LIMIT_SECONDS = {"pixel": 520, "wan": 700, "diamond": 900}
 GROUP = "worldserve.families"
 PYTHON = [sys.executable, "-m"]
 PYTEST = [*PYTHON, "pytest", "-q", "-m", "gpu"]
@@ -65,6 +65,22 @@ def wan_parts(tiny):
     }
 
 
+def diamond_parts(tiny):
+    size, bench = "-tiny" if tiny else "", bench_command(tiny)
+    atari, csgo = f"random:diamond-atari{size}", f"random:diamond-csgo{size}"
+    # The goal is 60 players at 15 frames a second on an H100.
+    load = ["1", "2", "0.5", "--no-compile"] if tiny else ["60", "256", "6"]
+    return {
+        "tests": [*PYTEST, "tests/families/diamond", *(["-k", "bf16"] if tiny else [])],
+        "bench-atari": [*bench, atari],
+        "capacity": [*PYTHON, "tests.benchmarks.capacity", atari, *load],
+        "bench-csgo": [*bench, csgo],
+    }
+
+
+FAMILIES = {"pixel": pixel_parts, "wan": wan_parts, "diamond": diamond_parts}
+
+
 def bench_command(tiny):
     brief = ["--no-compile", "--seconds", "0"] if tiny else ["--seconds", "0.5"]
     return [*WORLDSERVE, "bench", "--json", *brief]
@@ -74,8 +90,8 @@ def parts(tiny):
     """Commands by name. Tests run first, while those named `bench` only fill the compile cache."""
     return {
         f"{family}/{name}": command
-        for family, commands in (("pixel", pixel_parts(tiny)), ("wan", wan_parts(tiny)))
-        for name, command in commands.items()
+        for family, commands in FAMILIES.items()
+        for name, command in commands(tiny).items()
     }
 
 
@@ -108,7 +124,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tiny", action="store_true", help="a rehearsal that a CPU can run")
-    parser.add_argument("--only", nargs="+", choices=["pixel", "wan", *parts(False)])
+    parser.add_argument("--only", nargs="+", choices=[*FAMILIES, *parts(False)])
     options = parser.parse_args()
     families = {}
     for name, command in parts(options.tiny).items():

@@ -1,0 +1,1 @@
+"""DIAMOND: diffusion in pixel space, for 26 Atari games and Counter-Strike."""
