@@ -16,6 +16,7 @@ from worldserve.engine.events import Drawn
 from worldserve.engine.slots import Quotas
 from worldserve.errors import NotServingError
 from worldserve.families.diamond import config as configs
+from worldserve.families.diamond import fusing, winograd
 from worldserve.families.diamond.checkpoint import empty_networks, fill
 from worldserve.families.diamond.csgo_controls import KEYS, CsgoControls
 from worldserve.families.diamond.pixels import truncate_to_bytes
@@ -39,8 +40,17 @@ def _exact_products(monkeypatch):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _winograd_at_any_size(monkeypatch):
+    monkeypatch.setattr(fusing, "FEWEST_WINOGRAD_CHANNELS", 1)
+    monkeypatch.setattr(winograd, "FEWEST_PIXELS", 1)
+
+
 def prepare(case, path, device):
-    golden = Golden(case, device, compile_on_cpu=True)
+    """A CPU serves on the path "winograd", and a GPU on "compiled"."""
+    if path == "winograd":
+        device = torch.device("cpu")
+    golden = Golden(case, device, compile_on_cpu=path == "compiled")
     return golden, Runtime(device, compile=path != "eager")
 
 
@@ -96,15 +106,21 @@ def check_rollout(golden, pictures, forced):
     [
         *((case, "eager") for case in CASES),
         *(pytest.param(case, "compiled", marks=pytest.mark.slow) for case in CASES[:2]),
+        *(pytest.param(case, "winograd", marks=pytest.mark.slow) for case in CASES),
     ],
 )
 def test_rollouts_through_the_engine_alone_and_batched(case, path, device, monkeypatch):
-    torch.compiler.reset()
+    if path == "compiled":
+        torch.compiler.reset()
     golden, runtime = prepare(case, path, device)
     monkeypatch.setattr(tensor_slots, "LONGEST_BATCH_SECONDS", 60)
     turns = count()  # the compiled step, which is timed first, is wanted even if it is no faster
     monkeypatch.setattr(tensor_compiling, "_seconds", lambda *_: next(turns))
-    if device.type == "cpu" and not os.environ.get("WORLDSERVE_TEST_INDUCTOR"):
+    if (
+        path == "compiled"
+        and device.type == "cpu"
+        and not os.environ.get("WORLDSERVE_TEST_INDUCTOR")
+    ):
         # The whole step is still traced, but no C++ is built from it, which takes minutes.
         trace = partial(torch.compile, backend="eager")
         monkeypatch.setattr(torch, "compile", lambda *step, options, **how: trace(*step, **how))
@@ -113,12 +129,13 @@ def test_rollouts_through_the_engine_alone_and_batched(case, path, device, monke
     played, sizes = play(model, actions, joins_at=[len(actions), len(actions), 2, 1, 3])
     assert sizes == {1, 2, 3, 4}
     assert ("compiled" in model.runs_on) == (path == "compiled")
+    assert ("WinogradConv" in repr(model.runner.model.networks)) == (path == "winograd")
     for seed, pictures in played.items():
         check_rollout(golden, pictures, forced=seed % 2)
 
 
-def set_up(case, device):
-    golden, runtime = prepare(case, "eager", device)
+def set_up(case, device, path="eager"):
+    golden, runtime = prepare(case, path, device)
     (model := golden.replaying_model()).setup(runtime)
     return golden, model
 
@@ -127,8 +144,9 @@ def set_up(case, device):
 @pytest.mark.parametrize(
     ("case", "name"), [("atari", "pass"), ("fast", "pass"), ("fast", "up_pass")]
 )
-def test_single_passes(case, name, device):
-    golden, model = set_up(case, device)
+@pytest.mark.parametrize("path", ["eager", pytest.param("winograd", marks=pytest.mark.slow)])
+def test_single_passes(case, name, path, device):
+    golden, model = set_up(case, device, path)
     denoiser = model.networks.denoiser if name == "pass" else model.networks.upsampler
     given, expected, outputs = golden.under(f"input.{name}."), golden.under(f"output.{name}."), []
     denoiser.inner_model.register_forward_hook(lambda *call: outputs.append(call[-1]))

@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from worldserve.families.diamond.layers import AdaptiveNorm, Conditioned
+from worldserve.families.diamond.layers import AdaptiveNorm, Conditioned, norm_groups
+from worldserve.families.diamond.winograd import WinogradConv
+
+FEWEST_WINOGRAD_CHANNELS = 32  # with fewer on either side, the transforms outweigh the products
 
 
 def join_modulations(networks: nn.Module) -> None:
@@ -29,6 +32,39 @@ def arrange_weights(networks: nn.Module, dtype: torch.dtype) -> None:
             layer.weight.data = layer.weight.to(memory_format=torch.channels_last)
         if isinstance(layer, nn.Conv2d | nn.Linear):
             layer.to(dtype)
+
+
+def tune_for_cpu(module: nn.Module, winograd: bool) -> None:
+    for name, layer in list(module.named_children()):
+        tune_for_cpu(layer, winograd)
+        if isinstance(layer, AdaptiveNorm):
+            setattr(module, name, _OnePassNorm(layer))
+        elif winograd and isinstance(layer, nn.Conv2d) and _suits_winograd(layer):
+            setattr(module, name, WinogradConv(layer))
+
+
+def _suits_winograd(layer: nn.Conv2d) -> bool:
+    is_wide = min(layer.in_channels, layer.out_channels) >= FEWEST_WINOGRAD_CHANNELS
+    return is_wide and (layer.kernel_size, layer.stride) == ((3, 3), (1, 1))
+
+
+class _OnePassNorm(nn.Module):
+    """A group norm applies a scale and a shift for nothing, but only one set for all its images."""
+
+    def __init__(self, norm: AdaptiveNorm) -> None:
+        super().__init__()
+        self.linear = norm.linear
+
+    def forward(self, x: Tensor, cond: Tensor) -> Tensor:
+        modulation = self.linear.forward(cond).to(x.dtype)
+        if len(x) == 1:
+            return _normalise(x, modulation[0])
+        return torch.cat(list(map(_normalise, x.split(1), modulation.expand(len(x), -1))))
+
+
+def _normalise(image: Tensor, modulation: Tensor) -> Tensor:
+    scale, shift = modulation.chunk(2)
+    return torch.group_norm(image, norm_groups(image.shape[1]), 1 + scale, shift)
 
 
 class _Columns(nn.Module):

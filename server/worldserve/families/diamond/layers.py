@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from worldserve.families.diamond.config import GROUP_SIZE, HEAD_SIZE
+from worldserve.families.diamond.winograd import WinogradConv
 
 
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
@@ -69,9 +70,16 @@ class Block(nn.Module):
     def forward(self, x: Tensor, cond: Tensor, skip: Tensor | None = None) -> Tensor:
         if skip is not None:
             x = torch.cat([x, skip], dim=1)
-        y = self.conv1(F.silu(self.norm1(x, cond)))
-        y = self.conv2(F.silu(self.norm2(y, cond)))
-        return self.attn(y + self.proj(x))  # type: ignore[no-any-return]
+        y = _activate_and_convolve(self.conv1, self.norm1(x, cond))
+        y = _activate_and_convolve(self.conv2, self.norm2(y, cond), self.proj(x))
+        return self.attn(y)  # type: ignore[no-any-return]
+
+
+def _activate_and_convolve(conv: nn.Module, x: Tensor, residual: Tensor | None = None) -> Tensor:
+    if isinstance(conv, WinogradConv):
+        return conv.forward(x, True, residual)
+    y: Tensor = conv(F.silu(x))
+    return y if residual is None else y + residual
 
 
 class Blocks(nn.Module):

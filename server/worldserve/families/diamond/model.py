@@ -28,8 +28,10 @@ class DiamondModel(TensorModel):
         self.place(runtime.device)
         fusing.join_modulations(self.networks)
         fusing.arrange_weights(self.networks, runtime.dtype)
-        # On a CPU, compiling takes minutes and leaves the convolutions as they are.
+        # On a CPU, compiling it all takes minutes and leaves the convolutions as they are.
         self.compile_step = runtime.on_gpu or self.config.compile_on_cpu
+        if not self.compile_step:  # in 16 bits, Winograd's transforms would lose too much
+            fusing.tune_for_cpu(self.networks, runtime.compile and runtime.dtype == torch.float32)
 
     def place(self, device: torch.device) -> None:
         """All that `reset` and `step` need, with the networks still as they were published."""
