@@ -97,7 +97,8 @@ class Process:
         return sum(s.value for s in samples if labels.items() <= s.labels.items())
 
     def playing(self):
-        return sum(self.metric("worldserve_sessions", state=s) for s in ("realtime", "lockstep"))
+        states = "realtime", "paused", "lockstep"
+        return sum(self.metric("worldserve_sessions", state=state) for state in states)
 
 
 def serve(*arguments, program=WORLDSERVE, **options):

@@ -189,11 +189,12 @@ def from_environment(slots):
 
 if __name__ == "__main__":
     from worldserve import cli
-    from worldserve.engine import engine, slots
+    from worldserve.engine import engine, seats, slots
     from worldserve.service import limits
 
     sys.path.append(str(Path(__file__).with_name("site")))
     os.environ["WORLDSERVE_MODEL"] = "random:stand-in"
     if "IMPATIENT" in os.environ:  # the stated waits, cut short
         engine.HUNG_SECONDS = slots.PARK_SECONDS = limits.OPEN_SECONDS = 1.0
+    seats.UNPRESSED_SECONDS = float(os.environ.get("UNPRESSED", seats.UNPRESSED_SECONDS))
     cli.main()

@@ -26,6 +26,12 @@ def content(frame):
     return told(np.frombuffer(frame.data, np.uint8))
 
 
+def _headers(token, address):
+    """With an address, the test plays a proxy."""
+    headers = {"authorization": token and f"Bearer {token}", "x-forwarded-for": address}
+    return [(name, value) for name, value in headers.items() if value]
+
+
 class _Raw(contextlib.AbstractContextManager):
     def send(self, **request):
         self.send_bytes(pb.PlayRequest(**request).SerializeToString())
@@ -48,13 +54,13 @@ class _Raw(contextlib.AbstractContextManager):
 
 
 class RawGrpc(_Raw):
-    def __init__(self, server, token=None):
+    def __init__(self, server, token=None, address=None):
         self._channel = grpc.insecure_channel(
             server.address, [("grpc.use_local_subchannel_pool", 1)]
         )
         self._requests = queue.SimpleQueue()
         self.send_bytes = self._requests.put
-        metadata = [("authorization", f"Bearer {token}")] if token else []
+        metadata = _headers(token, address)
         play = self._channel.stream_stream(rpc.PLAY)
         self._call = play(iter(self._requests.get, None), metadata=metadata, timeout=120)
 
@@ -76,8 +82,8 @@ class RawGrpc(_Raw):
 
 
 class RawSocket(_Raw):
-    def __init__(self, server, token=None, **options):
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+    def __init__(self, server, token=None, address=None, **options):
+        headers = _headers(token, address)
         url = server.url.replace("http", "ws", 1) + "ws"
         self._exits = contextlib.ExitStack()
         self.socket = self._exits.enter_context(

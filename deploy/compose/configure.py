@@ -20,6 +20,9 @@ PAGE_PORT, GRPC_PORT = 8000, 50051
 OLDEST_DRIVER = 580  # for CUDA 13, which the Dockerfile's torch is built with
 # Caddy, Prometheus and the health check count on the image's values of these.
 FIXED = ("WORLDSERVE_HOST", "WORLDSERVE_PORT", "WORLDSERVE_GRPC_PORT")
+# Docker takes its networks from these. Only Caddy can reach a replica, and it replaces whatever
+# X-Forwarded-For a visitor sends.
+DOCKER_NETWORKS = "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16"
 _LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 
 
@@ -98,7 +101,9 @@ def keep_tokens() -> None:
     STATE.chmod(0o700)
     file = STATE / "tokens"
     text = file.read_text("utf-8-sig") if file.exists() else secrets.token_hex(24) + "\n"
-    tokens = [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]
+    tokens = [
+        line.split()[0] for line in map(str.strip, text.splitlines()) if line and line[0] != "#"
+    ]
     if not tokens:
         raise SetupError(f"{file} holds no token: add one, or delete the file to get a new one")
     write(file, text)
@@ -113,10 +118,11 @@ def restarted_by(*files: Path) -> dict[str, Any]:
 
 def replica(gpu: str | None, settings: dict[str, str]) -> dict[str, Any]:
     is_open = settings.get("ACCESS") == "open"
+    proxies = f"{DOCKER_NETWORKS} {settings.get('WORLDSERVE_TRUSTED_PROXY', '')}".strip()
     service = {
         "extends": {"file": "replica.yaml", "service": "replica"},
         "environment": (
-            {"WORLDSERVE_OPEN_ACCESS": "true"}
+            {"WORLDSERVE_OPEN_ACCESS": "true", "WORLDSERVE_TRUSTED_PROXY": proxies}
             if is_open
             else {"WORLDSERVE_TOKEN_FILE": "/run/secrets/tokens"}
         ),

@@ -7,6 +7,10 @@ access:
   existingSecret: ""
   # Lets anyone play, with no token.
   open: false
+  # With open access, each visitor's address is limited. These networks are believed about it, and
+  # are not limited themselves, so they must hold the ingress and the gateways. Narrow them to your
+  # pods' network if visitors can come from a private one.
+  trustedProxies: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 100.64.0.0/10, "fc00::/7"]
 
 # The servers, one GPU each.
 replicas:
@@ -30,7 +34,7 @@ replicas:
     enabled: false
     min: 2
     max: 8
-    # Of capacity. The rest takes in a lost replica's players, and newcomers while a pod starts.
+    # Of capacity, counting the line. The rest takes in a lost replica's players, and newcomers while a pod starts.
     targetPercent: 70
   # No CPU limit: throttling makes frames late.
   resources:

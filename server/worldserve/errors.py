@@ -35,6 +35,10 @@ class IdleError(WorldserveError):
     """A client has been silent for too long."""
 
 
+class SetAsideError(IdleError):
+    """A world that was not being played has lost its slot, and its client has been sent a save."""
+
+
 class NotServingError(WorldserveError):
     """The server is starting or stopping."""
 

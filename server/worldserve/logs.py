@@ -5,7 +5,7 @@ import logging
 import sys
 from datetime import UTC, datetime
 
-_FIELDS = ("session", "mode", "reason")
+_FIELDS = ("session", "mode", "reason", "label")
 
 
 class _JsonFormatter(logging.Formatter):

@@ -47,6 +47,10 @@ def opens(token, index=0, backups=True, **latest):
     return says(opened=opened | {"frame": {"index": index, **latest}})
 
 
+def waits(place, **fields):
+    return says(waiting={"place": place, **fields})
+
+
 def draws(index, **fields):
     return says(frame={"index": index, **fields})
 

@@ -10,7 +10,18 @@ from pathlib import Path
 import playwright
 import pytest
 
-from tests.client.scripted import SEED, awaits, breaks, draws, ends, hangs_up, opens, rejects, says
+from tests.client.scripted import (
+    SEED,
+    awaits,
+    breaks,
+    draws,
+    ends,
+    hangs_up,
+    opens,
+    rejects,
+    says,
+    waits,
+)
 from tests.e2e import fleet
 from worldserve_client import AsyncClient, WorldError
 
@@ -24,9 +35,12 @@ UNCAUGHT = breaks("UNKNOWN", "Unexpected <class 'TypeError'>: a bug in the serve
 BACKUP = says(backup={"piece": b"backup", "last": True})
 PLAYS = [opens("a"), awaits("credit"), draws(1), BACKUP]
 GOES_ON = [opens("b", 1), awaits("credit"), draws(2)]
+SET_ASIDE = [says(backup={"piece": b"aside", "last": True}), ends("DEADLINE_EXCEEDED", 10)]
+ANSWERS_SAVE = [awaits("save"), says(saved={"blob": b"saved"})]
 # An `open`, as its world token and its start.
 NEW, BY_SEED, BY_BACKUP = ("", None), ("a", SEED), ("a", "backup")
 OPEN, AGAIN = ("open", None, "ok"), ("play again", None, "ok")
+OPEN_PATIENTLY = "open", {"wait_seconds": 60}, "ok"  # as the page always does
 
 
 def frame(index, result="ok"):
@@ -43,6 +57,7 @@ class Scenario:
     actions: list  # what the user does: a name, its argument and its result
     opens: list  # all that the server is sent
     resent: dict = field(default_factory=dict)  # on the last stream, before its first credit
+    last_open: dict = field(default_factory=dict)  # some of its fields
 
 
 SCENARIOS = {
@@ -98,6 +113,43 @@ SCENARIOS = {
     ),
     "a resume waits for room": Scenario(
         [[*PLAYS, breaks()], *[[FULL]] * 9, GOES_ON], [OPEN, frame(2)], [NEW, *[BY_BACKUP] * 10]
+    ),
+    "a newcomer tries every replica, and then waits in a line": Scenario(
+        [*[[FULL]] * 8, [waits(2), waits(1), waits(0), *PLAYS]],
+        [OPEN_PATIENTLY, frame(1)],
+        [NEW] * 9,
+        last_open={"wait": True, "returning": False},
+    ),
+    "a newcomer whose line ends with its server joins another": Scenario(
+        [*[[FULL]] * 8, [waits(1), breaks()], [waits(1), waits(0), *PLAYS]],
+        [OPEN_PATIENTLY, frame(1)],
+        [NEW] * 10,
+    ),
+    "one who waits takes room on another replica": Scenario(
+        [*[[FULL]] * 8, [waits(1, look_elsewhere=True)], PLAYS],
+        [OPEN_PATIENTLY, frame(1)],
+        [NEW] * 10,
+        last_open={"wait": False},
+    ),
+    "a resume waits at the front of a line": Scenario(
+        [[*PLAYS, breaks()], *[[FULL]] * 8, [waits(1), waits(0), *GOES_ON]],
+        [OPEN, frame(2)],
+        [NEW, *[BY_BACKUP] * 9],
+        last_open={"wait": True, "returning": True},
+    ),
+    "a game goes on after a wait for its seat": Scenario(
+        [[*PLAYS, waits(1), *ANSWERS_SAVE, waits(0), draws(2)]], [OPEN, frame(2)], [NEW]
+    ),
+    "a game that waits for its seat moves to a replica with room": Scenario(
+        [[*PLAYS, waits(1), *ANSWERS_SAVE, waits(1, look_elsewhere=True)], GOES_ON],
+        [OPEN, frame(2)],
+        [NEW, ("", "saved")],
+    ),
+    "one who gave way and lost the slot does not return to the front": Scenario(
+        [[*PLAYS, waits(1, gave_way="GAVE_WAY_TURN"), *SET_ASIDE], GOES_ON],
+        [OPEN, frame(2)],
+        [NEW, ("a", "aside")],
+        last_open={"returning": False},
     ),
     "with no backups, each replica is asked for the token's world": Scenario(
         [[opens("a", backups=False), draws(1), breaks()], *[[ends("NOT_FOUND")]] * 7, GOES_ON],
@@ -233,7 +285,7 @@ def play_in_python(scripted, gateway, token, actions):
         async with AsyncClient(scripted.address, token=token) as client:
             for name, argument in actions:
                 try:
-                    world = world or await client.open(realtime=True)
+                    world = world or await client.open(realtime=True, **argument or {})
                     results.append(await perform(world, name, argument))
                 except WorldError as error:
                     results.append(error.code)
@@ -280,6 +332,9 @@ def test_both_clients(scripted, gateway, name, play):
     assert [(call.opening.world_token, start_of(call.opening)) for call in calls] == scenario.opens
     if scenario.resent:
         assert resent_to(calls[-1]).items() >= scenario.resent.items()
+    assert {
+        name: getattr(calls[-1].opening, name) for name in scenario.last_open
+    } == scenario.last_open
     assert all(request.id for call in calls for request in call.requests)
 
 

@@ -25,6 +25,30 @@ tests:
           - exp_labels: {severity: warning, job: worldserve}
             exp_annotations: {summary: The replicas are 95% full. Add one.}
 
+  - name: the line counts, paused worlds do not, and long waits are told of
+    interval: 1m
+    input_series:
+      - {series: 'worldserve_sessions{job="worldserve",instance="a",state="realtime"}', values: 2 4x9}
+      - {series: 'worldserve_sessions{job="worldserve",instance="a",state="paused"}', values: 6x10}
+      - {series: 'worldserve_line_length{job="worldserve",instance="a"}', values: 0 6x9}
+      - {series: 'worldserve_line_longest_wait_seconds{job="worldserve",instance="a"}', values: 0+60x10}
+      - {series: 'worldserve_realtime_capacity{job="worldserve",instance="a"}', values: 4x10}
+      - {series: 'worldserve_slots{job="worldserve",instance="a"}', values: 10x10}
+    promql_expr_test:
+      - expr: worldserve:occupancy
+        eval_time: 0m
+        exp_samples: [{labels: 'worldserve:occupancy{job="worldserve",instance="a"}', value: 0.5}]
+      - expr: worldserve:occupancy
+        eval_time: 1m
+        exp_samples: [{labels: 'worldserve:occupancy{job="worldserve",instance="a"}', value: 2.5}]
+    alert_rule_test:
+      - {alertname: WorldserveLongWaits, eval_time: 7m}
+      - alertname: WorldserveLongWaits
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: worldserve, instance: a}
+            exp_annotations: {summary: Visitors wait over 2 minutes for a seat on a.}
+
   - name: a replica that answers but never warms up is not serving
     interval: 1m
     input_series:

@@ -99,7 +99,7 @@ def test_neither_young_worlds_nor_a_hiccup_move_capacity():
 def test_a_probe_uses_only_free_slots_and_never_delays_a_tick():
     sim = Simulation(slots=4)
     first, _ = sim.open(realtime=False), sim.open(realtime=False)
-    sim.scheduler.leave(first, sim.now, park=False)
+    sim.scheduler.seats.leave(first, sim.now, park=False)
     assert sim.scheduler.slots_to_probe() == [0, 2, 3]
     sim.open()
     sim.run(0.1)

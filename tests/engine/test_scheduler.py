@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from tests.stand_in import StandIn
 from worldserve.engine.costs import Costs
 from worldserve.engine.events import Drawn
+from worldserve.engine.line import Arrival
 from worldserve.engine.scheduler import Scheduler
-from worldserve.engine.sessions import ControlOp, Controls, OpKind, most_credits
+from worldserve.engine.sessions import Caller, ControlOp, Controls, OpKind, most_credits
 from worldserve.engine.slots import PARK_SECONDS, Quotas
 from worldserve.errors import FullError, WorldGoneError
 from worldserve.model.interface import Action, Start
@@ -25,13 +26,18 @@ class Simulation:
     def __init__(self, slots=64, fixed=0.002, each=0.0007, op=0.003, **quotas):
         self._op = op
         costs = Costs([fixed + each * batch for batch in range(1, 33)], PERIOD)
-        self.scheduler = Scheduler(StandIn().description, slots, costs, Quotas(**quotas))
+        self.news = []  # of (session or ticket, event)
+        self.scheduler = Scheduler(
+            StandIn().description, slots, costs, Quotas(**quotas), self.news.extend
+        )
         self.now, self.steps = 100.0, []  # of (session, step, when it was drawn)
 
+    def join(self, realtime=True, owner="", visitor="", **options):
+        arrival = Arrival(realtime, Caller(owner, visitor), Start(), **options)
+        return self.scheduler.seats.join(print, arrival, self.now)
+
     def open(self, realtime=True, credits=MOST_CREDITS, **options):
-        session, _ = self.scheduler.open(
-            print, self.now, realtime=realtime, start=Start(), **options
-        )
+        session = self.join(realtime, **options).session
         self.scheduler.pace(session, self.now, credits=credits)
         return session
 
@@ -151,8 +157,8 @@ def test_a_parked_world_lasts_its_stated_time_and_gives_way():
     first, second = sim.open(), sim.open()
     sim.run(0.1)
     scheduler = sim.scheduler
-    scheduler.leave(first, sim.now, park=True)
-    scheduler.leave(second, sim.now + 1, park=True)
+    scheduler.seats.leave(first, sim.now, park=True)
+    scheduler.seats.leave(second, sim.now + 1, park=True)
     newcomer = sim.open()
     assert newcomer.world.slot == first.world.slot
     with pytest.raises(WorldGoneError):
@@ -178,7 +184,7 @@ def test_no_slot_is_lost_or_held_twice(seed):
             except (FullError, WorldGoneError):
                 continue
         else:  # also sessions that have left already
-            sim.scheduler.leave(rng.choice(sessions), sim.now, park=rng.random() < 0.5)
+            sim.scheduler.seats.leave(rng.choice(sessions), sim.now, park=rng.random() < 0.5)
         sim.run(rng.choice([0, 0.01]))
         worlds = list(sim.scheduler.table)
         assert sorted([world.slot for world in worlds] + [*sim.scheduler.table._free]) == [
@@ -187,7 +193,7 @@ def test_no_slot_is_lost_or_held_twice(seed):
             2,
             3,
         ]
-        assert all(sum(world.owner == owner for world in worlds) <= 3 for owner in "ab")
+        assert all(sum(world.caller.owner == owner for world in worlds) <= 3 for owner in "ab")
         assert all(session.world in worlds for session in sessions if session.is_live)
 
 
@@ -200,24 +206,24 @@ def test_unclaimed_forks_push_out_at_most_one_parked_world():
     sim = Simulation(slots=5)
     table, greedy, modest = sim.scheduler.table, sim.open().world, sim.open().world
     for _ in range(3):
-        table.park(table.take("", 0), 0)
-    table.park(table.take("", 0, fork_of=greedy), 0)
+        table.park(table.take(Caller(), 0), 0)
+    table.park(table.take(Caller(), 0, fork_of=greedy), 0)
     with pytest.raises(FullError):
-        table.take("", 0, fork_of=greedy)
-    assert table.take("", 0, fork_of=modest)
+        table.take(Caller(), 0, fork_of=greedy)
+    assert table.take(Caller(), 0, fork_of=modest)
 
 
 @pytest.mark.parametrize(("forks", "seconds", "evicted"), [(62, 0, 61), (62, 3, 62), (1, 3, 1)])
 def test_hoarded_forks_give_way_before_a_parked_world(forks, seconds, evicted):
     sim = Simulation(slots=forks + 2)
     table, greedy = sim.scheduler.table, sim.open().world
-    table.park(parked := table.take("", 0), 0)
+    table.park(parked := table.take(Caller(), 0), 0)
     for _ in range(forks):
-        table.park(table.take("", 1, fork_of=greedy), 1)
+        table.park(table.take(Caller(), 1, fork_of=greedy), 1)
     for _ in range(evicted):
-        table.take("", 1 + seconds)
+        table.take(Caller(), 1 + seconds)
     assert parked in table
-    table.take("", 1 + seconds)  # a lone new fork's client is on its way
+    table.take(Caller(), 1 + seconds)  # a lone new fork's client is on its way
     assert parked not in table
 
 

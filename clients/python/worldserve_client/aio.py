@@ -98,7 +98,7 @@ class AsyncClient:
         return pb.DescribeResponse.FromString(reply)
 
     async def open(self, **options: Unpack[requests.OpenOptions]) -> AsyncWorld:
-        return await self._link.open(requests.opening(**options))
+        return await self._link.open_with(**options)
 
     async def close(self) -> None:
         await self._link.close()

@@ -199,7 +199,7 @@ class Client:
         return pb.DescribeResponse.FromString(reply)
 
     def open(self, **options: Unpack[requests.OpenOptions]) -> World:
-        return World(_finish(self._link.open(requests.opening(**options))))
+        return World(_finish(self._link.open_with(**options)))
 
     def close(self) -> None:
         _finish(self._link.close())

@@ -1,7 +1,7 @@
 """Builds requests from the arguments that users give."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict, Unpack
 
@@ -33,6 +33,8 @@ class OpenOptions(StartOptions, total=False):
     codec: Codec  # "jpeg" by default
     quality: int
     backups: bool  # True by default: the world outlives its server
+    wait_seconds: float  # in a full server's line; by default, it is not joined
+    on_wait: Callable[[int], None]  # is told each new place in the line; 1 is next
 
 
 def credit_window(frames_per_step: int) -> int:

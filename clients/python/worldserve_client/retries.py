@@ -2,10 +2,16 @@
 
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from worldserve_client import rpc
-from worldserve_client.errors import ConnectionLostError, ServerFullError, WorldError
+from worldserve_client.errors import (
+    ConnectionLostError,
+    ServerFullError,
+    WorldError,
+    WorldTimeoutError,
+)
 from worldserve_client.transport import Connection, Stream
 from worldserve_client.v1 import world_pb2 as pb
 
@@ -14,6 +20,8 @@ FULL_SECONDS = 5.0  # after all tries were refused, asking again must not multip
 MOST_FAULTS = 2  # a world that servers fail on may be the cause, and would bring down them all
 MOST_LOSSES = 5  # to a client, an error that nobody expected can look like a broken connection
 STEADY_SECONDS = 10.0  # a paused world shows no progress, other than that its stream lasts
+LINE_SILENCE_SECONDS = 10.0  # the server repeats the place every 2 s
+LOOK_AGAIN_SECONDS = 2.0  # the retry hint after a wait in the line
 # A replica lacks the token's world, or refuses the save. Another may have it, or other weights.
 NOT_HERE = "NOT_FOUND", "INVALID_ARGUMENT"
 
@@ -34,6 +42,24 @@ class Setbacks:
             self.faults += 1
             return self.faults < MOST_FAULTS
         return isinstance(error, ConnectionLostError | ServerFullError)
+
+
+@dataclass
+class Patience:
+    """How long a caller waits for room, and who is told its place in the line."""
+
+    seconds: float = 0
+    on_wait: Callable[[int], None] | None = None
+    place: int = 0
+
+    def see(self, place: int) -> None:
+        before, self.place = self.place, place
+        if place and place != before and self.on_wait:
+            self.on_wait(place)
+
+    def run_out(self) -> ServerFullError:
+        message = f"the server is full: the wait ended at place {self.place} in its line"
+        return ServerFullError(message, "RESOURCE_EXHAUSTED", LOOK_AGAIN_SECONDS)
 
 
 @dataclass
@@ -62,15 +88,19 @@ class Dialer:
                 if attempts >= most or not may_retry:
                     raise
 
-    async def redial(self, opening: pb.Open, setbacks: Setbacks) -> tuple[Stream, pb.Opened]:
-        """Try each replica at once, and then at intervals for up to `resume_seconds`."""
-        deadline, wait = time.monotonic() + self.resume_seconds, FIRST_RETRY_SECONDS
+    async def redial(
+        self, opening: pb.Open, setbacks: Setbacks, patience: Patience
+    ) -> tuple[Stream, pb.Opened]:
+        """Try each replica at once. Then wait in a full one's line, or else try at intervals."""
+        deadline, wait = time.monotonic() + patience.seconds, FIRST_RETRY_SECONDS
         attempts = misses = 0
+        was_full = False
         while True:
             try:
-                return await self._try(opening)
+                return await self._try(opening, patience, deadline)
             except WorldError as error:
                 attempts += error.attempts
+                was_full |= isinstance(error, ServerFullError)
                 if opening.world_token and error.code in NOT_HERE:
                     misses += error.attempts
                     may_retry = misses < self.attempts
@@ -78,15 +108,56 @@ class Dialer:
                     may_retry = setbacks.allows_retry(error)
                 if not may_retry or time.monotonic() >= deadline:
                     raise
-            if attempts >= self.attempts:
+            if attempts >= self.attempts and was_full and not opening.wait:
+                opening.wait = True
+            elif attempts >= self.attempts:
                 await self.connection.sleep(wait * random.uniform(0.75, 1.25))
                 wait = min(2 * wait, LONGEST_RETRY_SECONDS)
 
-    async def _try(self, opening: pb.Open) -> tuple[Stream, pb.Opened]:
-        stream = self.connection.stream()
+    async def look_elsewhere(self, opening: pb.Open) -> tuple[Stream, pb.Opened] | None:
+        """One try that does not wait, which a balancer gives to the next replica."""
+        hasty = pb.Open()
+        hasty.CopyFrom(opening)
+        hasty.wait = False
+        try:
+            return await self._try(hasty)
+        except WorldError:
+            return None
+
+    async def receive(
+        self, stream: Stream, patience: Patience, deadline: float
+    ) -> pb.PlayResponse | WorldError | None:
+        """In the line, patience bounds the wait, and `timeout` only a silence of the server."""
+        if not patience.place:
+            return await stream.receive(self.timeout)
+        left = deadline - time.monotonic()
+        silence = max(self.timeout or 0, LINE_SILENCE_SECONDS)
+        try:
+            # What has arrived is still taken, as it may end the wait.
+            return await stream.receive(min(max(left, 0.001), silence))
+        except WorldTimeoutError:
+            if left > silence:
+                raise
+            raise patience.run_out() from None
+
+    async def _try(
+        self, opening: pb.Open, patience: Patience | None = None, deadline: float = 0
+    ) -> tuple[Stream, pb.Opened]:
+        stream, patience = self.connection.stream(), patience or Patience()
+        patience.see(0)
         try:
             stream.send(pb.PlayRequest(open=opening))
-            response = await stream.receive(self.timeout)
+            while True:
+                response = await self.receive(stream, patience, deadline)
+                if not (isinstance(response, pb.PlayResponse) and response.HasField("waiting")):
+                    break
+                patience.see(response.waiting.place)
+                if response.waiting.look_elsewhere and (
+                    found := await self.look_elsewhere(opening)
+                ):
+                    stream.cancel()
+                    patience.see(0)
+                    return found
         except BaseException:
             stream.cancel()
             raise

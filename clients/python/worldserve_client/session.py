@@ -18,11 +18,19 @@ from worldserve_client.errors import (
 )
 from worldserve_client.frame import Frame
 from worldserve_client.journal import Journal
-from worldserve_client.retries import MOST_LOSSES, STEADY_SECONDS, Dialer, Setbacks, ended_early
-from worldserve_client.transport import Stream
+from worldserve_client.retries import (
+    MOST_LOSSES,
+    STEADY_SECONDS,
+    Dialer,
+    Patience,
+    Setbacks,
+    ended_early,
+)
+from worldserve_client.transport import Stream, timed_out
 from worldserve_client.v1 import world_pb2 as pb
 
 CLOSE_SECONDS = 2.0
+UNPAUSE_SECONDS = 0.02  # between looks at whether another task has ended the pause
 _request_ids = itertools.count(1)  # shared, as a fork inherits its parent's requests
 
 
@@ -41,13 +49,23 @@ class Session:
     _stream: Stream
     _cause: WorldError  # of any state but OPEN
 
-    def __init__(self, dialer: Dialer, opening: pb.Open, stream: Stream, opened: pb.Opened) -> None:
+    def __init__(
+        self,
+        dialer: Dialer,
+        opening: pb.Open,
+        stream: Stream,
+        opened: pb.Opened,
+        patience: Patience,
+    ) -> None:
         self.realtime = opening.mode == pb.MODE_REALTIME
         self.journal = Journal(self.realtime)
         self.frames: deque[Frame] = deque()
         self.errors: deque[tuple[int, WorldError]] = deque()  # about frames, by input id or 0
         self.unopened_fork = ""  # its world token
         self._dialer, self._setbacks = dialer, Setbacks()
+        self._patience = Patience(max(patience.seconds, dialer.resume_seconds), patience.on_wait)
+        self._wait_ends: float | None = None  # of the call that waits in the line
+        self._gave_way = False
         self._options = pb.Open(
             mode=opening.mode,
             codec=opening.codec,
@@ -77,6 +95,13 @@ class Session:
             self._stream.send(request)
         return request.id
 
+    def pause(self, paused: bool) -> None:
+        self.journal.paused = paused
+        self.send(pb.PlayRequest(pause=paused))
+        if paused:  # which leaves the line
+            self._patience.see(0)
+            self._wait_ends = None
+
     async def ask(self, request: pb.PlayRequest) -> pb.PlayResponse:
         """If the caller stops waiting, the answer or the refusal goes to nobody."""
         self._answers[request_id := self.send(request, keep=True)] = None
@@ -92,15 +117,56 @@ class Session:
     async def read(self) -> None:
         """Take in one response, or resume the world."""
         if self.state is State.LOST:
+            await self._wait_until_wanted()
             await self._resume()
         elif self.state is not State.OPEN:
             raise self._cause.with_traceback(None)
         else:
-            response = await self._stream.receive(self._dialer.timeout)
-            if isinstance(response, pb.PlayResponse):
-                self._handle(response)
-            else:
-                self._lose(response or ended_early())
+            try:
+                await self._read_open()
+            except BaseException:
+                self._wait_ends = None  # the next call waits anew, in the same place
+                raise
+
+    async def _read_open(self) -> None:
+        patience = Patience() if self._answers else self._patience  # an answer needs no seat
+        if patience.place and self._wait_ends is None:
+            self._wait_ends = time.monotonic() + self._patience.seconds
+        response = await self._dialer.receive(self._stream, patience, self._wait_ends or 0)
+        if not isinstance(response, pb.PlayResponse):
+            self._lose(response or ended_early())
+        elif response.HasField("waiting"):
+            await self._wait_in_line(response.waiting)
+        else:
+            self._handle(response)
+
+    async def _wait_in_line(self, waiting: pb.Waiting) -> None:
+        journal = self.journal
+        self._gave_way = bool(waiting.gave_way)
+        if not waiting.place or journal.paused:
+            self._wait_ends = None
+            self._patience.see(0)
+            return
+        self._setbacks.clear()
+        if not self._patience.place:  # so that a move would lose nothing
+            self.send(pb.PlayRequest(save=pb.Save()), keep=True)
+        self._patience.see(waiting.place)
+        may_move = waiting.look_elsewhere and journal.start and not journal.awaits("save")
+        if may_move and (
+            found := await self._dialer.look_elsewhere(self.opening("", journal.start))
+        ):
+            self._stream.cancel()
+            self._attach(*found)
+            self._catch_up(self._frame(found[1].frame), moved=True)
+
+    async def _wait_until_wanted(self) -> None:
+        """Paused worlds that came straight back would take the slots from each other in turn."""
+        was_set_aside = isinstance(self._cause, WorldTimeoutError) and self._cause.retry_seconds
+        began, timeout = time.monotonic(), self._dialer.timeout
+        while was_set_aside and self.journal.paused and not self._answers:
+            if timeout is not None and time.monotonic() - began > timeout:
+                raise timed_out(timeout)
+            await self._dialer.connection.sleep(UNPAUSE_SECONDS)
 
     def take_frame(self) -> Frame:
         self.frame = self.frames.popleft()
@@ -109,7 +175,8 @@ class Session:
 
     async def begin_anew(self, start: pb.Start) -> None:
         """In place of a world that has failed."""
-        self._attach(*await self._dialer.redial(self.opening(start=start), Setbacks()))
+        opening = self.opening(start=start)
+        self._attach(*await self._dialer.redial(opening, Setbacks(), self._patience))
         self.journal.unanswered.clear()
         self._setbacks.clear()
         self._start_game(start)
@@ -181,6 +248,8 @@ class Session:
     def _attach(self, stream: Stream, opened: pb.Opened) -> None:
         self.state, self._stream, self.opened = State.OPEN, stream, opened
         self._attached_at = time.monotonic()
+        self._patience.see(0)
+        self._wait_ends, self._gave_way = None, False
 
     def _leave(self, state: State, cause: WorldError) -> None:
         self.state, self._cause = state, cause
@@ -200,7 +269,7 @@ class Session:
         has_lasted = time.monotonic() - self._attached_at > STEADY_SECONDS
         if journal.paused and has_lasted and not journal.unanswered:
             setbacks.losses = 0
-        setbacks.losses += 1
+        setbacks.losses += not (was_idle and cause.retry_seconds)  # being set aside is no fault
         may_resume = self._dialer.resume_seconds > 0 and (was_idle or setbacks.allows_retry(cause))
         if may_resume and setbacks.losses >= MOST_LOSSES:
             message = f"the connection broke {MOST_LOSSES} times in a row: {cause}"
@@ -215,10 +284,10 @@ class Session:
     async def _resume(self) -> None:
         """Continue the same world by its token, or else from the journal."""
         token = self.opened.world_token
+        opening = self.opening(token, self.journal.start)
+        opening.paused, opening.returning = self.journal.paused, not self._gave_way
         try:
-            stream, opened = await self._dialer.redial(
-                self.opening(token, self.journal.start), self._setbacks
-            )
+            stream, opened = await self._dialer.redial(opening, self._setbacks, self._patience)
         except (ConnectionLostError, ServerFullError, WorldTimeoutError):
             raise  # the world may still be there for a later call
         except WorldError as error:

@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 from weakref import WeakSet
 
 from worldserve_client import requests
 from worldserve_client.errors import WorldError
 from worldserve_client.frame import Frame
-from worldserve_client.retries import Dialer
+from worldserve_client.retries import Dialer, Patience, Setbacks
 from worldserve_client.session import Session, State
 from worldserve_client.v1 import world_pb2 as pb
 
@@ -20,8 +20,19 @@ class Link(Dialer):
 
     worlds: "WeakSet[AsyncWorld]" = field(default_factory=WeakSet)
 
-    async def open(self, opening: pb.Open) -> "AsyncWorld":
-        world = AsyncWorld(self, Session(self, opening, *await self.dial(opening)))
+    async def open_with(self, **options: Any) -> "AsyncWorld":
+        """Takes `OpenOptions`."""
+        patience = Patience(options.pop("wait_seconds", None) or 0, options.pop("on_wait", None))
+        if not patience.seconds >= 0:
+            raise ValueError("wait_seconds cannot be negative")
+        return await self.open(requests.opening(**options), patience)
+
+    async def open(self, opening: pb.Open, patience: Patience | None = None) -> "AsyncWorld":
+        patience = patience or Patience()
+        found = await (
+            self.redial(opening, Setbacks(), patience) if patience.seconds else self.dial(opening)
+        )
+        world = AsyncWorld(self, Session(self, opening, *found, patience))
         self.worlds.add(world)
         return world
 
@@ -116,8 +127,8 @@ class AsyncWorld:
         return self.send(held)
 
     def pause(self, paused: bool = True) -> None:
-        self._session.journal.paused = paused
-        self._session.send(pb.PlayRequest(pause=paused))
+        """A paused world holds no seat. On a full server, it goes on at the front of the line."""
+        self._session.pause(paused)
 
     async def receive(self) -> Frame:
         """The next frame. A real-time world waits for a reader that falls behind."""

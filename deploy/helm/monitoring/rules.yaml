@@ -3,14 +3,17 @@ groups:
   - name: worldserve
     rules:
       # How full a replica is: of its real-time capacity or of its slots, whichever is nearer.
-      # Parked worlds do not count, because they give way.
+      # Those in its line count, so it can pass 1. Parked and paused worlds give way, and do not.
       - record: worldserve:occupancy
         expr: |
           max without (state) (
-            worldserve_sessions{job="worldserve", state="realtime"}
-              / ignoring (state) group_left () worldserve_realtime_capacity{job="worldserve"}
+            (
+              worldserve_sessions{job="worldserve", state="realtime"}
+                + ignoring (state) group_left () worldserve_line_length{job="worldserve"}
+              or worldserve_sessions{job="worldserve", state="realtime"}
+            ) / ignoring (state) group_left () worldserve_realtime_capacity{job="worldserve"}
             or
-            sum without (state) (worldserve_sessions{job="worldserve", state!="parked"})
+            sum without (state) (worldserve_sessions{job="worldserve", state!~"parked|paused"})
               / worldserve_slots{job="worldserve"}
           )
 
@@ -55,6 +58,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The replicas are {{ $value | humanizePercentage }} full. Add one.
+
+      - alert: WorldserveLongWaits
+        expr: worldserve_line_longest_wait_seconds{job="worldserve"} > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Visitors wait over 2 minutes for a seat on {{ $labels.instance }}."
 
       - alert: WorldserveWorldsDiverging
         expr: increase(worldserve_endings_total{job="worldserve", reason="not_finite"}[15m]) > 0

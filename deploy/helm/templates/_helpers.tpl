@@ -63,6 +63,7 @@ livenessProbe:
 {{- define "worldserve.access" -}}
 {{- if .Values.access.open -}}
 - {name: WORLDSERVE_OPEN_ACCESS, value: "true"}
+- {name: WORLDSERVE_TRUSTED_PROXY, value: {{ join " " .Values.access.trustedProxies | quote }}}
 {{- else -}}
 - name: WORLDSERVE_TOKEN
   valueFrom:

@@ -25,6 +25,7 @@ def gateway(
     port: options.Port = 8000,
     token_file: options.TokenFile = None,
     open_access: options.OpenAccess = False,
+    trusted_proxy: options.TrustedProxy = None,
     tls_cert: options.TlsCert = None,
     tls_key: options.TlsKey = None,
     allow_origin: options.AllowOrigin = None,
@@ -40,6 +41,7 @@ def gateway(
         host,
         token_file,
         open_access,
+        trusted_proxy,
         tls_cert,
         tls_key,
         allow_origin,
@@ -56,6 +58,7 @@ def gateway_settings(
     host: str,
     token_file: Path | None,
     open_access: bool,
+    trusted_proxy: list[str] | None,
     tls_cert: Path | None,
     tls_key: Path | None,
     allow_origin: list[str] | None,
@@ -64,14 +67,15 @@ def gateway_settings(
 ) -> "GatewaySettings":
     from worldserve.gateway.app import GatewaySettings
 
-    access = Access.configure(host, os.environ.get("WORLDSERVE_TOKEN"), token_file, open_access)
+    token = os.environ.get("WORLDSERVE_TOKEN")
+    access = Access.configure(host, token, token_file, open_access, trusted_proxy or ())
     return GatewaySettings(
         server,
         server_tls,
         access,
         Tls.configure(tls_cert, tls_key),
         tuple(map(read_origin, allow_origin or ())),
-        local_only=not (open_access or access.digests),
+        local_only=not (open_access or access.needs_token),
         grace_seconds=grace_seconds,
     )
 

@@ -40,9 +40,14 @@ Fp8Shelf = Annotated[bool, typer.Option(help="Keep k and v in 8 bits, for half t
 Host = Annotated[str, typer.Option(help="Any but loopback needs a token or --open-access.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="For the page, WebSockets and metrics.")]
 TokenFile = Annotated[
-    Path | None, typer.Option(help="Accepted tokens, one a line. WORLDSERVE_TOKEN adds one.")
+    Path | None,
+    typer.Option(help="TOKEN or TOKEN LABEL on each line; reloaded. WORLDSERVE_TOKEN adds one."),
 ]
 OpenAccess = Annotated[bool, typer.Option("--open-access", help="Let anyone in, with no token.")]
+TrustedProxy = Annotated[
+    list[str] | None,
+    typer.Option(help="An address or network whose X-Forwarded-For is believed, as loopback's is."),
+]
 TlsCert = Annotated[Path | None, typer.Option(help="A PEM certificate chain, to serve TLS.")]
 TlsKey = Annotated[Path | None, typer.Option(help="Its PEM private key.")]
 AllowOrigin = Annotated[

@@ -12,7 +12,7 @@ from worldserve.cli import options
 from worldserve.cli.gateway import GraceSeconds, gateway_settings, page_url
 from worldserve.collector import exempt_start_up_objects
 from worldserve.engine.engine import Engine
-from worldserve.engine.slots import Quotas
+from worldserve.engine.slots import MOST_WAITING, Quotas
 from worldserve.errors import FaultError, WorldserveError
 from worldserve.model.interface import SlotModel
 from worldserve.signals import stop_signals
@@ -40,6 +40,21 @@ def serve(
     token_file: options.TokenFile = None,
     open_access: options.OpenAccess = False,
     sessions_per_token: Annotated[int | None, typer.Option(min=1, help="Forks included.")] = None,
+    sessions_per_visitor: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="For each address, where there are no tokens; 0 is no limit. "
+            "By default a quarter of the slots, from 2 to 8.",
+        ),
+    ] = None,
+    trusted_proxy: options.TrustedProxy = None,
+    max_waiting: Annotated[
+        int, typer.Option(min=0, help="Newcomers who may wait in the line.")
+    ] = MOST_WAITING,
+    turn_seconds: Annotated[
+        float | None, typer.Option(min=0.1, help="Of play, after which one gives way to the line.")
+    ] = None,
     tls_cert: options.TlsCert = None,
     tls_key: options.TlsKey = None,
     allow_origin: options.AllowOrigin = None,
@@ -87,12 +102,15 @@ def serve(
             host,
             token_file,
             open_access,
+            trusted_proxy,
             tls_cert,
             tls_key,
             allow_origin,
             grace_seconds,
         )
-        quotas = Quotas(max_sessions, sessions_per_token)
+        quotas = Quotas(
+            max_sessions, sessions_per_token, sessions_per_visitor, max_waiting, turn_seconds
+        )
         settings = ServerSettings(
             host,
             grpc_port,

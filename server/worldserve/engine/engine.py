@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from worldserve.engine.events import Ended, Event
+from worldserve.engine.events import Event
+from worldserve.engine.line import Arrival, Outputs, Ticket
 from worldserve.engine.measuring import Prober, measure_costs
 from worldserve.engine.scheduler import Scheduler
 from worldserve.engine.sessions import ControlOp, OpKind, Session
 from worldserve.engine.slots import Quotas
 from worldserve.engine.watchdog import Watchdog
-from worldserve.engine.worker import Outputs, Worker
-from worldserve.errors import FaultError, NotServingError, TakenOverError, WorldserveError
+from worldserve.engine.worker import Worker
+from worldserve.errors import FaultError, NotServingError, WorldserveError
 from worldserve.model.interface import Action, SlotModel, Start
 
 IDLE_WAKE_SECONDS = 0.5  # to expire parked worlds, and to time the device
@@ -32,7 +33,8 @@ class Engine:
     ) -> None:
         self.model, self.description = model, model.description
         self.reference_error = model.warm_up()
-        self.scheduler = Scheduler(model.description, model.slots, measure_costs(model), quotas)
+        costs = measure_costs(model)
+        self.scheduler = Scheduler(model.description, model.slots, costs, quotas, self._tell)
         self._deliver = deliver
         self._changed = threading.Condition(threading.Lock())
         self._worker = Worker(model, self.scheduler, self._changed, deliver, on_batch)
@@ -41,35 +43,18 @@ class Engine:
         self._work: Callable[[], None] | None = None  # what the device thread is inside
         self._draining = self._stopping = False
 
-    def open(
-        self,
-        notify: Callable[[Event], None],
-        *,
-        realtime: bool,
-        start: Start | None = None,
-        owner: str = "",
-        world_token: str = "",
-        or_new: bool = False,
-    ) -> Session:
-        """With no start, a new world only holds its slot, until it is asked to `BEGIN`.
-
-        `or_new` gives a new world when `world_token` names none here.
-        """
+    def join(self, notify: Callable[[Event], None], arrival: Arrival) -> Ticket:
+        """The ticket has a session at once, or else once it is told place 0."""
         with self._changed:
             if self._draining or self._stopping:
                 raise NotServingError("the server is shutting down")
-            session, displaced = self.scheduler.open(
-                notify,
-                time.monotonic(),
-                realtime=realtime,
-                start=start,
-                owner=owner,
-                world_token=world_token,
-                or_new=or_new,
-            )
             self._changed.notify()
-        if displaced:
-            self._deliver([(displaced, Ended(TakenOverError("another stream resumed this world")))])
+            return self.scheduler.seats.join(notify, arrival, time.monotonic())
+
+    def open(self, notify: Callable[[Event], None], *, realtime: bool, start: Start) -> Session:
+        """A new world, for a caller that does not wait."""
+        session = self.join(notify, Arrival(realtime, start=start)).session
+        assert session
         return session
 
     def input(self, session: Session, action: Action, input_id: int) -> None:
@@ -82,9 +67,18 @@ class Engine:
         with self._changed:
             session.controls.switch_prompt(action, input_id)
 
-    def pace(self, session: Session, *, credits: int = 0, paused: bool | None = None) -> None:
+    def pace(
+        self,
+        session: Session,
+        *,
+        credits: int = 0,
+        paused: bool | None = None,
+        reserving: bool = False,
+    ) -> None:
         with self._changed:
-            if self.scheduler.pace(session, time.monotonic(), credits=credits, paused=paused):
+            if self.scheduler.pace(
+                session, time.monotonic(), credits=credits, paused=paused, reserving=reserving
+            ):
                 self._changed.notify()
 
     def ask(
@@ -105,14 +99,25 @@ class Engine:
         with self._changed:
             return len(session.queue)
 
-    def leave(self, session: Session, *, park: bool) -> None:
+    def leave(self, ticket: Ticket, *, park: bool) -> None:
         with self._changed:
-            self.scheduler.leave(session, time.monotonic(), park=park)
+            self.scheduler.seats.withdraw(ticket, time.monotonic(), park=park)
+
+    def review_seats(self) -> None:
+        """Call it often: turns end, and capacity changes, with no request to mark the moment."""
+        with self._changed:
+            self.scheduler.seats.settle(time.monotonic())
+
+    def waits(self) -> list[float]:
+        """How many seconds each in the line has waited so far."""
+        with self._changed:
+            return [time.monotonic() - ticket.joined for ticket in self.scheduler.seats.line]
 
     def drain(self) -> None:
         """Admit nobody, and end each session with a save once its requests are answered."""
         with self._changed:
             self._draining = True
+            self.scheduler.seats.turn_away(NotServingError("the server is shutting down"))
             for session in self.scheduler.table.sessions():
                 session.queue.append(ControlOp(OpKind.DRAIN, time.monotonic()))
             self._changed.notify()
@@ -121,16 +126,14 @@ class Engine:
         """End every session with this error, and let `run` return."""
         with self._changed:
             self._stopping = True
-            outputs = [self._worker.end(s, error) for s in self.scheduler.table.sessions()]
+            self.scheduler.seats.turn_away(error)
+            outputs: Outputs = [self._worker.end(s, error) for s in self.scheduler.table.sessions()]
             self._changed.notify()
         self._deliver(outputs)
 
     def census(self) -> Counter[str]:
         with self._changed:
-            return Counter(
-                "parked" if not world.session else "realtime" if world.session.clock else "lockstep"
-                for world in self.scheduler.table
-            )
+            return Counter(_state(world.session) for world in self.scheduler.table)
 
     def replayable_steps(self, seconds: float) -> int:
         with self._changed:
@@ -172,6 +175,19 @@ class Engine:
         self.model.wait()
         self.scheduler.op_done(began, time.monotonic())
 
+    def _tell(self, news: Outputs) -> None:
+        """With the lock held. Whoever is told may have been given a seat."""
+        self._deliver(news)
+        self._changed.notify()
+
     def _is_wanted(self) -> bool:
         with self._changed:
             return any(each.queue or each.is_ticking for each in self.scheduler.table.sessions())
+
+
+def _state(session: Session | None) -> str:
+    if not session:
+        return "parked"
+    return (
+        "lockstep" if not session.clock else "paused" if session.seated_at is None else "realtime"
+    )

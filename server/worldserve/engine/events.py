@@ -1,6 +1,7 @@
 """What the engine tells a session's stream."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from worldserve.errors import WorldserveError
@@ -46,6 +47,19 @@ class Saved:
 @dataclass(frozen=True, slots=True)
 class BackedUp:
     blob: bytes
+    is_last: bool = False  # no frame follows, so it goes whole
+
+
+class GaveWay(Enum):
+    IDLE = auto()
+    TURN = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    place: int  # in the line, from 1; 0 ends the wait
+    gave_way: GaveWay | None = None
+    look_elsewhere: bool = False
 
 
 class RequestIds(NamedTuple):
@@ -68,4 +82,4 @@ class Ended:
     error: WorldserveError | None = None
 
 
-Event: TypeAlias = Drawn | Opened | Forked | Saved | BackedUp | Rejected | Ended
+Event: TypeAlias = Drawn | Opened | Forked | Saved | BackedUp | Placed | Rejected | Ended

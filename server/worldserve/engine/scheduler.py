@@ -5,20 +5,12 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from worldserve.engine.costs import Costs
-from worldserve.engine.events import Event
-from worldserve.engine.sessions import (
-    Clock,
-    ControlOp,
-    OpKind,
-    Session,
-    SlotEntry,
-    StepRequest,
-    most_credits,
-)
+from worldserve.engine.line import Outputs
+from worldserve.engine.seats import Seats
+from worldserve.engine.sessions import Clock, ControlOp, Session, StepRequest, most_credits
 from worldserve.engine.slots import Quotas, SlotTable
-from worldserve.errors import FullError, WorldGoneError
 from worldserve.model.description import Description
-from worldserve.model.interface import Action, Start
+from worldserve.model.interface import Action
 
 Batch: TypeAlias = list[tuple[Session, StepRequest]]
 
@@ -31,8 +23,18 @@ _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread any number of slots eve
 
 
 class Scheduler:
-    def __init__(self, description: Description, slots: int, costs: Costs, quotas: Quotas) -> None:
-        self.table = SlotTable(slots, quotas.per_owner)
+    def __init__(
+        self,
+        description: Description,
+        slots: int,
+        costs: Costs,
+        quotas: Quotas,
+        tell: Callable[[Outputs], None] = lambda news: None,
+    ) -> None:
+        self.table = SlotTable(slots, quotas)
+        self.seats = Seats(
+            self.table, quotas, lambda: self.realtime_capacity, self._new_clock, tell
+        )
         self.costs = costs
         self.skipped_ticks = 0
         self._description, self._slots, self._quotas = description, slots, quotas
@@ -43,41 +45,6 @@ class Scheduler:
     def realtime_capacity(self) -> int:
         return self._quotas.realtime or min(self._slots, self.costs.realtime_capacity)
 
-    def open(
-        self,
-        notify: Callable[[Event], None],
-        now: float,
-        *,
-        realtime: bool,
-        start: Start | None = None,
-        owner: str = "",
-        world_token: str = "",
-        or_new: bool = False,
-    ) -> tuple[Session, Session | None]:
-        """Admit a session. Also returns the session that it took the world from, if any."""
-        world = self.table.find(world_token, owner)
-        if world_token and not (world or or_new):
-            raise WorldGoneError("that world is not here: it has expired or been closed")
-        if realtime:
-            self._admit_realtime(world)
-        ops = (
-            [ControlOp(OpKind.ATTACH, now)]
-            if world
-            else [ControlOp(OpKind.BEGIN, now, start)]
-            if start
-            else []
-        )
-        world = world or self.table.take(owner, now)
-        session = Session(world, notify, self._new_clock(world.slot, now) if realtime else None)
-        session.queue.extend(ops)
-        displaced, world.session, world.fork_of = world.session, session, None
-        return session, displaced
-
-    def _admit_realtime(self, resumed: SlotEntry | None) -> None:
-        others = [s for s in self.table.sessions() if s.clock and s.world is not resumed]
-        if len(others) >= self.realtime_capacity:
-            raise FullError(f"the server is full: it keeps {len(others)} real-time players on time")
-
     def _new_clock(self, slot: int, now: float) -> Clock:
         period = self._description.step_seconds
         return Clock((now // period + slot * _GOLDEN % 1) * period, period)
@@ -85,6 +52,7 @@ class Scheduler:
     def input(self, session: Session, action: Action, input_id: int, now: float) -> None:
         if session.clock:
             session.controls.apply(action, input_id, now)
+            _note_press(session, action, now)
         else:
             session.queue.append(StepRequest(action, input_id, now))
 
@@ -95,25 +63,19 @@ class Scheduler:
         *,
         credits: int = 0,
         paused: bool | None = None,
+        reserving: bool = False,
         opened: bool = False,
     ) -> bool:
         """Change what decides whether a session's clock runs. Returns whether that started it."""
         was_ticking = session.is_ticking
         session.credits = min(session.credits + credits, self._most_credits)
-        session.paused = session.paused if paused is None else paused
+        if paused is not None:
+            self.seats.pause(session, now, paused=paused, reserving=reserving)
         session.opened |= opened
         if session.clock and session.is_ticking and not was_ticking:
             session.clock.skip_to(now)
             return True
         return False
-
-    def leave(self, session: Session, now: float, *, park: bool) -> None:
-        if not session.is_live:
-            return
-        if park and session.world.latest:
-            self.table.park(session.world, now)
-        else:
-            self.table.release(session.world)
 
     def next_tick(self) -> float:
         clocks = (s.clock for s in self.table.sessions() if s.is_ticking)
@@ -172,4 +134,10 @@ class Scheduler:
         step = session.controls.take(clock.tick, clock.due)
         clock.tick += 1
         session.credits -= 1
+        _note_press(session, step.action, now)  # a held key, or a prompt
         return session, step
+
+
+def _note_press(session: Session, action: Action, now: float) -> None:
+    if action.keys or any(action.mouse) or action.prompt is not None:
+        session.pressed_at = now

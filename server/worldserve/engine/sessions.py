@@ -17,13 +17,21 @@ def most_credits(frames_per_step: int) -> int:
     return max(FEWEST_CREDITS, CREDIT_FRAMES // frames_per_step)
 
 
+@dataclass(frozen=True)
+class Caller:
+    """Who a world counts against. An empty name has no limit."""
+
+    owner: str = ""  # stands for a token; only the same owner may resume the world
+    visitor: str = ""  # stands for an address, where there are no tokens
+
+
 @dataclass(eq=False)
 class SlotEntry:
     """A slot in use. With no session, it is parked."""
 
     slot: int
     token: str
-    owner: str  # who it counts against
+    caller: Caller
     seed: int = 0
     latest: Drawn | None = None  # None until the model has opened it
     session: "Session | None" = None
@@ -31,6 +39,9 @@ class SlotEntry:
     fork_of: "SlotEntry | None" = None  # until a session opens it
     steps: int = 0  # since the model opened it
     since_backup: float = 0  # frames
+    arrived: float = 0.0  # or last gave way
+    is_owed_turn: bool = False  # it has had a seat, and has not given way
+    played: float = 0.0  # seconds of this turn, before its session last took a seat
 
 
 @dataclass(slots=True)
@@ -133,6 +144,15 @@ class Session:
     opened: bool = False
     served_at: float = -math.inf
     backup_every: float = math.inf  # frames
+    seated_at: float | None = None  # None without a seat
+    pressed_at: float = -math.inf
+    reserving: bool = False  # paused, but it wants a seat
+    reserved_until: float = -math.inf
+    can_move: bool = False
+
+    @property
+    def wants_seat(self) -> bool:
+        return self.reserving or not self.paused
 
     @property
     def waiting_since(self) -> float:
@@ -149,4 +169,4 @@ class Session:
 
     @property
     def is_ticking(self) -> bool:
-        return self.opened and self.credits > 0 and not self.paused
+        return self.opened and self.credits > 0 and not self.paused and self.seated_at is not None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias, TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple
 
 from worldserve.engine.events import (
     BackedUp,
@@ -20,6 +20,7 @@ from worldserve.engine.events import (
     RequestIds,
     Saved,
 )
+from worldserve.engine.line import Outputs
 from worldserve.engine.scheduler import Batch, Scheduler
 from worldserve.engine.sessions import ControlOp, OpKind, Session
 from worldserve.errors import (
@@ -29,11 +30,11 @@ from worldserve.errors import (
     ModelError,
     NotFiniteError,
     NotServingError,
+    SetAsideError,
     WorldserveError,
 )
 from worldserve.model.interface import Diverged, Failed, SlotModel, StepResult
 
-Outputs: TypeAlias = list[tuple[Session, Event]]
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
@@ -56,6 +57,12 @@ class Worker:
 
     def close_released(self) -> None:
         """With the lock held, so that a slot is closed before its next world opens."""
+        while self._scheduler.table.set_aside:
+            session = self._scheduler.table.set_aside.pop()
+            with suppress(*_CONTAINED):  # the client keeps its last backup
+                blob = self._call(self._model.save, session.world.slot)
+                self._deliver([(session, BackedUp(blob, is_last=True))])
+            self._deliver([(session, Ended(SetAsideError("a player needed this world's slot")))])
         while self._scheduler.table.released:
             with suppress(*_CONTAINED):
                 self._call(self._model.close, self._scheduler.table.released.pop())
@@ -70,7 +77,7 @@ class Worker:
             # Nobody knows whose fault a batch's is, so its clients may go on from their backups.
             told = error if len(batch) == 1 else FaultError(str(error))
             with self._lock:
-                outputs = [self.end(session, told) for session, _ in batch]
+                outputs: Outputs = [self.end(session, told) for session, _ in batch]
             self._deliver(outputs)
             return
         for (session, _), result in zip(batch, results, strict=True):
@@ -169,7 +176,7 @@ class Worker:
         with self._lock:
             if not session.is_live:  # making room could evict the very world that is to be copied
                 raise BadInputError("the session has ended")
-            twin = table.take(source.owner, time.monotonic(), fork_of=source)
+            twin = table.take(source.caller, time.monotonic(), fork_of=source)
             twin.seed, twin.steps = source.seed, source.steps
             twin.since_backup = source.since_backup  # its client has only the source's backup
             twin.latest = source.latest and replace(source.latest, input_id=0, prompt_id=0)
@@ -185,7 +192,7 @@ class Worker:
 
     def end(self, session: Session, error: WorldserveError | None) -> tuple[Session, Event]:
         """With the lock held, on any thread."""
-        self._scheduler.leave(session, time.monotonic(), park=False)
+        self._scheduler.seats.leave(session, time.monotonic(), park=False)
         return session, Ended(error)
 
 

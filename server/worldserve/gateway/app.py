@@ -88,6 +88,10 @@ class Gateway:
             asked |= ready
             await asyncio.gather(asyncio.sleep(0.02), *(each.hand_over() for each in ready))
 
+    def end_revoked(self) -> None:
+        for relay in self._relays:
+            relay.end_if_revoked()
+
     async def play(self, socket: WebSocket) -> None:
         if not origin_is_allowed(socket.headers, self._settings):
             log.warning(

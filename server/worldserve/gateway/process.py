@@ -24,6 +24,7 @@ def _config(gateway: Gateway, settings: GatewaySettings) -> uvicorn.Config:
     config = uvicorn.Config(
         create_app(gateway),
         lifespan="off",
+        proxy_headers=False,  # --trusted-proxy decides whom to believe
         ws="websockets-sansio",
         ws_per_message_deflate=False,  # frames are compressed already
         ws_max_size=rpc.MAX_REQUEST_BYTES,
@@ -43,7 +44,13 @@ def _config(gateway: Gateway, settings: GatewaySettings) -> uvicorn.Config:
 class _Server(uvicorn.Server):
     def __init__(self, settings: GatewaySettings) -> None:
         self._gateway, self._grace_seconds = Gateway(settings), settings.grace_seconds
+        self._access = settings.access
         super().__init__(_config(self._gateway, settings))
+
+    async def main_loop(self) -> None:
+        following = asyncio.create_task(self._access.follow_file(self._gateway.end_revoked))
+        await super().main_loop()
+        following.cancel()
 
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:

@@ -4,14 +4,16 @@ import asyncio
 import base64
 import binascii
 from contextlib import suppress
+from typing import Any
 
 import grpc
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from worldserve.errors import BadInputError
+from worldserve.errors import AccessError, BadInputError
 from worldserve.gateway.replicas import Replicas
-from worldserve.service.access import Access
+from worldserve.service.access import REVOKED, Access
 from worldserve.service.messages import for_client, problem
+from worldserve.service.visitors import FORWARDED_FOR, UNKNOWN
 from worldserve_client import rpc
 from worldserve_client.grpc_errors import problem_of, write_unless_over
 from worldserve_client.v1 import world_pb2 as pb
@@ -44,6 +46,8 @@ class Relay:
         self._call: grpc.aio.StreamStreamCall[bytes, bytes] | None = None
         self._early: list[bytes] | None = []  # until a replica answers, for the next one
         self._writing = asyncio.Lock()
+        self._owner = ""
+        self._revoked: asyncio.Future[pb.Problem] = asyncio.Future()
         self.largest_read = 0
 
     @property
@@ -68,8 +72,17 @@ class Relay:
         """Have the server end the session with its save, as this gateway is stopping."""
         await self._write(_HAND_OVER)
 
+    def end_if_revoked(self) -> None:
+        if not (self._access.accepts(self._owner) or self._revoked.done()):
+            self._revoked.set_result(problem(AccessError(REVOKED)))
+
+    def _metadata(self) -> list[tuple[str, str]]:
+        peer, headers = self._socket.client, self._socket.headers.getlist(FORWARDED_FOR)
+        origin = self._access.proxies.origin(peer.host if peer else UNKNOWN, headers)
+        return [*forwarded(self._authorization), (FORWARDED_FOR, origin)]
+
     async def _play(self) -> pb.Problem | None:
-        self._access.identify(self._authorization)
+        self._owner = self._access.identify(self._authorization)
         refusal = pb.Problem(code="UNAVAILABLE", message=UNREACHABLE)
         replicas = await self._replicas.attempts()
         for replica in replicas:
@@ -86,11 +99,14 @@ class Relay:
 
     async def _play_on(self, channel: grpc.aio.Channel) -> pb.Problem | None:
         call: grpc.aio.StreamStreamCall[bytes, bytes]
-        self._call = call = channel.stream_stream(rpc.PLAY)(metadata=forwarded(self._authorization))
+        self._call = call = channel.stream_stream(rpc.PLAY)(metadata=self._metadata())
         up = asyncio.create_task(self._pass_requests())
         down = asyncio.create_task(self._pass_responses(call))
         try:
-            done, _ = await asyncio.wait([up, down], return_when=asyncio.FIRST_COMPLETED)
+            endings: list[asyncio.Future[Any]] = [up, down, self._revoked]
+            done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if self._revoked.done():
+                return self._revoked.result()
             client_left = up in done and not self.is_open  # so no other replica is tried
             return (down if down in done and not client_left else up).result()
         finally:

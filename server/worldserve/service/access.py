@@ -1,16 +1,20 @@
 """Who may connect, and over what. The service and the gateway both ask here."""
 
-import hashlib
+import asyncio
 import ipaddress
-import re
 import ssl
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from worldserve.errors import AccessError, WorldserveError, explain
+from worldserve.service.tokens import Tokens, digest
+from worldserve.service.visitors import Proxies
 
-_TOKEN = re.compile(r"[!-~]{16,256}")
+RELOAD_SECONDS = 0.5
+ANONYMOUS = "anonymous"
+REVOKED = "the token is no longer accepted"
 
 
 def is_loopback(host: str) -> bool:
@@ -20,47 +24,56 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
 @dataclass(frozen=True)
 class Access:
-    """Holds digests only, so no token can reach a log, and looking one up leaks no timing."""
-
-    digests: frozenset[str] = field(default=frozenset(), repr=False)
+    tokens: Tokens = field(default_factory=Tokens)
+    proxies: Proxies = field(default_factory=Proxies)
 
     @classmethod
-    def configure(cls, host: str, token: str | None, file: Path | None, open_access: bool) -> Self:
-        tokens = [token.strip()] if token else []
-        if file:
-            try:
-                lines = [line.strip() for line in file.read_text("utf-8-sig").splitlines()]
-            except (OSError, ValueError) as error:
-                raise WorldserveError(f"cannot read tokens from {file}: {explain(error)}") from None
-            listed = [line for line in lines if line and not line.startswith("#")]
-            if not listed:
-                raise WorldserveError(f"{file} holds no token")
-            tokens += listed
-        if not all(map(_TOKEN.fullmatch, tokens)):
-            raise WorldserveError("a token must be 16 to 256 ASCII characters, with no spaces")
-        if not (tokens or open_access or is_loopback(host)):
+    def configure(
+        cls,
+        host: str,
+        token: str | None,
+        file: Path | None,
+        open_access: bool,
+        trusted_proxies: Iterable[str] = (),
+    ) -> Self:
+        access = cls(Tokens(token, file), Proxies(trusted_proxies))
+        if not (access.needs_token or open_access or is_loopback(host)):
             raise WorldserveError(
                 f"{host} can be reached from other machines: set WORLDSERVE_TOKEN or "
                 "--token-file, or let anyone in with --open-access"
             )
-        return cls(frozenset(map(_digest, tokens)))
+        return access
+
+    @property
+    def needs_token(self) -> bool:
+        """It never changes, as a file with no token is never taken."""
+        return bool(self.tokens.labels)
+
+    def accepts(self, owner: str) -> bool:
+        return not owner or owner in self.tokens.labels
+
+    def label(self, owner: str) -> str:
+        return self.tokens.labels.get(owner, ANONYMOUS)
+
+    async def follow_file(self, changed: Callable[[], None]) -> None:
+        """By polling, which also sees a file that is replaced, or mounted from elsewhere."""
+        while True:
+            await asyncio.sleep(RELOAD_SECONDS)
+            if await asyncio.to_thread(self.tokens.reload):
+                changed()
 
     def identify(self, authorization: str) -> str:
         """Who an `Authorization` value stands for. Without tokens, everyone is the same owner."""
-        if not self.digests:
+        if not self.needs_token:
             return ""
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not token:
             raise AccessError("this server needs a token")
-        if (digest := _digest(token)) not in self.digests:
+        if not self.accepts(owner := digest(token)):
             raise AccessError("the token is wrong")
-        return digest
+        return owner
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ OUTCOMES: dict[type[WorldserveError], Outcome] = {
     errors.WorldGoneError: Outcome(StatusCode.NOT_FOUND, "world_gone"),
     errors.TakenOverError: Outcome(StatusCode.ABORTED, "taken_over"),
     errors.IdleError: Outcome(StatusCode.DEADLINE_EXCEEDED, "idle"),
+    errors.SetAsideError: Outcome(StatusCode.DEADLINE_EXCEEDED, "set_aside", 500),
     errors.NotServingError: Outcome(StatusCode.UNAVAILABLE, "not_serving", 500),
     errors.NotFiniteError: Outcome(StatusCode.DATA_LOSS, "not_finite"),
     errors.FaultError: Outcome(StatusCode.INTERNAL, "fault", 500),

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label takes a few fixed values, none of them from a client."""
+"""Prometheus metrics. Every label takes a few values, fixed or from the token file."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,7 @@ from worldserve.service.messages import OUTCOMES
 from worldserve.version import VERSION
 
 _SECONDS = (0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.0333, 0.05, 0.1, 0.25, 1, 5)
+_WAIT_SECONDS = (0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800)
 
 
 class Metrics:
@@ -52,6 +53,22 @@ class Metrics:
         self.endings = counter(
             "endings", "Sessions ended.", "reason", ["closed", "dropped", *reasons]
         )
+        self.gave_way = counter("gave_way", "Players sent to the back.", "reason", ["idle", "turn"])
+        waits = Histogram(
+            "worldserve_line_wait_seconds",
+            "Waits in the line that have ended.",
+            ["outcome"],
+            buckets=_WAIT_SECONDS,
+            registry=registry,
+        )
+        self.line_wait = {outcome: waits.labels(outcome) for outcome in ("admitted", "left")}
+        self.usage_sessions, self.usage_frames = (
+            Counter(f"worldserve_usage_{name}", meaning, ["label"], registry=registry)
+            for name, meaning in [
+                ("sessions", "Sessions opened, by the token's label."),
+                ("frames", "Frames drawn, by the token's label."),
+            ]
+        )
 
     def watch(self, engine: Engine) -> None:
         self.registry.register(_EngineCollector(engine))
@@ -64,9 +81,16 @@ class _EngineCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         engine, census = self._engine, self._engine.census()
         sessions = GaugeMetricFamily("worldserve_sessions", "Slots in use.", labels=["state"])
-        for state in ("realtime", "lockstep", "parked"):
+        for state in ("realtime", "paused", "lockstep", "parked"):
             sessions.add_metric([state], census[state])
         yield sessions
+        waits = engine.waits()
+        yield GaugeMetricFamily("worldserve_line_length", "Clients in the line.", len(waits))
+        yield GaugeMetricFamily(
+            "worldserve_line_longest_wait_seconds",
+            "Of those who are still in the line.",
+            max(waits, default=0),
+        )
         yield InfoMetricFamily(
             "worldserve",
             "The release, and the weights that it serves.",
@@ -79,7 +103,7 @@ class _EngineCollector(Collector):
         yield GaugeMetricFamily("worldserve_slots", "Slots in all.", engine.model.slots)
         yield GaugeMetricFamily(
             "worldserve_realtime_capacity",
-            "Real-time sessions that would be admitted.",
+            "Seats for real-time players.",
             engine.scheduler.realtime_capacity,
         )
         yield GaugeMetricFamily(

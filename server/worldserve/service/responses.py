@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict
 from typing import TypeAlias
 
-from worldserve.engine.events import BackedUp, Drawn, Event, Forked, Opened, Rejected, Saved
+from worldserve.engine.events import BackedUp, Drawn, Event, Forked, Opened, Placed, Rejected, Saved
 from worldserve.model.description import Description
 from worldserve.service import messages
 from worldserve.service.backups import Backups
@@ -57,6 +57,17 @@ class Responder:
                 messages.fill_frame(response.frame, event, encoded.data)
                 self._timer.record(response.frame.timings, event, encoded)
                 return [response, *self._next_piece()]
+            case BackedUp(is_last=True):
+                # Not `saved`, which clients take only as an answer, or as the cue to open again.
+                rest = []
+                while piece := self._next_piece():
+                    rest += piece
+                return [*rest, pb.PlayResponse(backup=pb.Backup(piece=event.blob, last=True))]
+            case Placed():
+                why = f"GAVE_WAY_{event.gave_way.name}" if event.gave_way else None
+                response.waiting.CopyFrom(
+                    pb.Waiting(place=event.place, gave_way=why, look_elsewhere=event.look_elsewhere)
+                )
             case BackedUp():
                 return self._next_piece() if backups and await backups.offer(event.blob) else []
             case Opened():

@@ -15,8 +15,8 @@ from grpc_reflection.v1alpha import reflection
 
 from worldserve.addresses import join_address, listen
 from worldserve.engine.engine import Engine
+from worldserve.engine.line import Outputs
 from worldserve.engine.slots import Quotas
-from worldserve.engine.worker import Outputs
 from worldserve.errors import FaultError, NotServingError, WorldserveError
 from worldserve.model.interface import SlotModel
 from worldserve.service.access import Access, Tls
@@ -100,6 +100,9 @@ class Server:
         await self._report(health_pb2.HealthCheckResponse.NOT_SERVING)
         await self._grpc.start()
         self._device_thread.start()
+        following = asyncio.create_task(
+            self._settings.access.follow_file(self._servicer.end_revoked)
+        )
         await self._changed.wait()
         engine = self._servicer.engine
         if engine and not self._stop_asked:
@@ -112,12 +115,14 @@ class Server:
         self._servicer.end_unopened()
         # gRPC pings each client and waits for the answer, which comes once all before it is read.
         await self._grpc.stop(max(1, self.grace_left))
+        following.cancel()
         if self._failure:
             raise self._failure
 
     async def _watch(self, engine: Engine) -> None:
         while not self._stop_asked:
             await asyncio.sleep(WATCH_SECONDS)
+            engine.review_seats()
             try:
                 engine.check_progress()
             except FaultError as error:

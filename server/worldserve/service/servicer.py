@@ -10,11 +10,19 @@ from prometheus_client import generate_latest
 
 from worldserve.collector import LARGE_BYTES, return_memory_soon
 from worldserve.engine.engine import Engine
-from worldserve.errors import BadInputError, IdleError, NotServingError, WorldserveError
+from worldserve.engine.sessions import Caller
+from worldserve.errors import (
+    AccessError,
+    BadInputError,
+    IdleError,
+    NotServingError,
+    WorldserveError,
+)
 from worldserve.service import limits, messages
-from worldserve.service.access import Access
+from worldserve.service.access import REVOKED, Access
 from worldserve.service.metrics import Metrics
 from worldserve.service.stream import PeerGoneError, SessionSettings, Stream
+from worldserve.service.visitors import FORWARDED_FOR, grpc_peer
 from worldserve.version import VERSION
 from worldserve_client import rpc
 from worldserve_client.v1 import world_pb2 as pb
@@ -49,7 +57,7 @@ class Servicer:
 
     def __init__(self, access: Access, metrics: Metrics, settings: SessionSettings) -> None:
         self.engine: Engine | None = None  # until warm-up ends
-        self.streams = 0  # with a session
+        self.streams: dict[Stream, Caller] = {}  # with a session, or in the line
         self._access, self._metrics, self._settings = access, metrics, settings
         self._openings: set[asyncio.Timeout] = set()  # of streams that have yet to send `open`
         self._is_stopping = False
@@ -68,6 +76,11 @@ class Servicer:
             "GetMetrics": grpc.unary_unary_rpc_method_handler(self._get_metrics),
         }
         return grpc.method_handlers_generic_handler(rpc.SERVICE, methods)
+
+    def end_revoked(self) -> None:
+        for stream, caller in self.streams.items():
+            if not self._access.accepts(caller.owner):
+                stream.end(AccessError(REVOKED))
 
     async def _describe(self, _: bytes, context: Context) -> bytes:
         async with self._admission(context):
@@ -95,8 +108,9 @@ class Servicer:
 
     async def _run_session(self, transport: _GrpcTransport, context: Context) -> None:
         async with self._admission(context) as owner:
-            stream = await self._open(transport, owner)
-        self.streams += 1
+            caller = Caller(owner, "" if owner else self._visitor(context))
+            stream = await self._open(transport, caller)
+        self.streams[stream] = caller
         try:
             await stream.run()
         except WorldserveError as error:
@@ -104,9 +118,14 @@ class Servicer:
                 await asyncio.sleep(LINGER_SECONDS)
             await _abort(context, error)
         finally:
-            self.streams -= 1
+            del self.streams[stream]
 
-    async def _open(self, transport: _GrpcTransport, owner: str) -> Stream:
+    def _visitor(self, context: Context) -> str:
+        metadata = context.invocation_metadata() or ()
+        forwarded = [str(value) for name, value in metadata if name == FORWARDED_FOR]
+        return self._access.proxies.visitor(grpc_peer(context.peer()), forwarded)
+
+    async def _open(self, transport: _GrpcTransport, caller: Caller) -> Stream:
         engine = self._ready_engine()
         try:
             async with asyncio.timeout(limits.OPEN_SECONDS) as patience:
@@ -121,7 +140,10 @@ class Servicer:
             raise IdleError(f"no `open` came within {limits.OPEN_SECONDS:g} s") from None
         if not request.HasField("open"):
             raise BadInputError("a stream's first request must be `open`")
-        return Stream(transport, engine, self._metrics, self._settings, request.open, owner)
+        if not self._access.accepts(caller.owner):  # removed while `open` was on its way
+            raise AccessError(REVOKED)
+        label = self._access.label(caller.owner)
+        return Stream(transport, engine, self._metrics, self._settings, request.open, caller, label)
 
     def _ready_engine(self) -> Engine:
         if self.engine is None:

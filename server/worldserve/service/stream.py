@@ -5,13 +5,13 @@ import logging
 import secrets
 import time
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Protocol
 
 from worldserve.engine.engine import Engine
-from worldserve.engine.events import Rejected, RequestIds
-from worldserve.engine.sessions import OpKind
-from worldserve.errors import BadInputError, IdleError, RateError, WorldserveError
+from worldserve.engine.events import Drawn, Event, GaveWay, Opened, Placed, Rejected, RequestIds
+from worldserve.engine.line import Arrival
+from worldserve.engine.sessions import Caller, OpKind, Session
+from worldserve.errors import BadInputError, IdleError, NotServingError, RateError, WorldserveError
 from worldserve.model.interface import Action
 from worldserve.service import limits, messages
 from worldserve.service.backups import Backups
@@ -19,6 +19,7 @@ from worldserve.service.metrics import Metrics
 from worldserve.service.outbox import Outbox
 from worldserve.service.preparing import Prompter, prepare, prepare_start
 from worldserve.service.responses import Responder
+from worldserve.service.waiting import Place
 from worldserve_client.v1 import world_pb2 as pb
 
 _OPS = {"fork": OpKind.FORK, "save": OpKind.SAVE, "close": OpKind.CLOSE, "hand_over": OpKind.DRAIN}
@@ -45,7 +46,7 @@ class SessionSettings:
 
 
 class Stream:
-    """Building one admits the session, so nothing slow is done for a client that is refused."""
+    """Building one admits the session or lines it up, so nothing slow is done for any other."""
 
     def __init__(
         self,
@@ -54,7 +55,8 @@ class Stream:
         metrics: Metrics,
         settings: SessionSettings,
         opening: pb.Open,
-        owner: str,
+        caller: Caller,
+        label: str,
     ) -> None:
         if opening.mode not in pb.Mode.values():
             raise BadInputError(f"unknown mode {opening.mode}")
@@ -67,32 +69,45 @@ class Stream:
             replayable = None if self._realtime else engine.replayable_steps
             backups = Backups(description, settings.backup_mbps, replayable, self._respace)
         self._outbox = Outbox(Responder(self._id, opening, description, metrics, backups))
-        self._closing = False
+        self._closing = self._has_opened = False
         self._heard_at = time.monotonic()
         self._rate = limits.RateLimit(self._heard_at)
-        self._session = session = engine.open(
-            self._outbox.put,
-            realtime=self._realtime,
-            owner=owner,
+        self._opening, self._backups, self._label = opening, backups, label
+        self._frames = metrics.usage_frames.labels(label)
+        self._place, self._admitted, self._begun = Place(metrics), asyncio.Event(), asyncio.Event()
+        self._failure: asyncio.Future[WorldserveError] = asyncio.Future()
+        self._prompter = Prompter(engine.model, self._switch_prompt, self._reject)
+        arrival = Arrival(
+            self._realtime,
+            caller,
             world_token=opening.world_token,
             or_new=opening.HasField("start"),
+            paused=opening.paused,
+            wait=opening.wait,
+            returning=opening.returning,
+            can_move=opening.resumable and engine.model.can_save,
         )
-        self._start = None if session.world.latest else opening.start
-        self._prompter = Prompter(
-            engine.model, partial(engine.switch_prompt, session), self._reject
-        )
-        engine.pace(session, credits=opening.credit)
-        if backups:
-            self._respace(backups.every)
+        self._ticket = engine.join(self._hear, arrival)
+        if self._ticket.session:
+            self._admitted.set()
+
+    @property
+    def _session(self) -> Session:
+        assert self._ticket.session
+        return self._ticket.session
+
+    def end(self, error: WorldserveError) -> None:
+        """At once, even if the client does not read."""
+        if not self._failure.done():
+            self._failure.set_result(error)
 
     async def run(self) -> None:
         """Until the session ends. Raises the error that ended it, if one did."""
-        mode = "realtime" if self._realtime else "lockstep"
-        log.info("session opened", extra={"session": self._id, "mode": mode})
         reason, failure = "dropped", None
         try:
             async with asyncio.TaskGroup() as group:
-                helpers = group.create_task(self._read()), group.create_task(self._reap())
+                jobs = self._enter(), self._read(), self._reap(), self._place.repeat(self._remind)
+                helpers = [group.create_task(job) for job in jobs]
                 await self._outbox.run(self._transport.write)
                 for helper in helpers:
                     helper.cancel()
@@ -106,29 +121,77 @@ class Stream:
             self._prompter.cancel()
             if self._closing and reason == "dropped":  # it did not wait for the answer
                 reason = "closed"
-            self._engine.leave(
-                self._session, park=self._resumable and reason in ("dropped", "idle")
-            )
-            self._metrics.endings[reason].inc()
-            log.info("session ended", extra={"session": self._id, "reason": reason})
+            self._place.end()
+            self._engine.leave(self._ticket, park=self._resumable and reason in ("dropped", "idle"))
+            if self._ticket.session:
+                self._metrics.endings[reason].inc()
+                self._log("session ended", reason=reason)
         if failure:
             raise failure
 
+    def _log(self, message: str, **fields: str) -> None:
+        log.info(message, extra={"session": self._id, "label": self._label, **fields})
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Drawn):
+            self._frames.inc()
+        elif isinstance(event, Placed):
+            self._place.see(event)
+            self._tell_place(event)
+            if not event.place:
+                self._admitted.set()
+            return
+        self._outbox.put(event)
+        if isinstance(event, Opened) and not self._has_opened:
+            self._has_opened = True
+            if self._place.newest:
+                self._tell_place(self._place.newest)
+
+    def _tell_place(self, placed: Placed) -> None:
+        """A client that did not ask to wait takes its first response for `opened`."""
+        if self._has_opened or not self._admitted.is_set():
+            self._outbox.put(placed)
+
+    def _remind(self, placed: Placed) -> None:
+        if self._outbox.unsent:
+            return
+        self._tell_place(placed)
+        if placed.gave_way is not GaveWay.IDLE:  # others have nothing to say while they wait
+            self._heard_at = time.monotonic()
+
     async def _reap(self) -> None:
-        idle_seconds = self._idle_seconds
-        while (left := self._heard_at + idle_seconds - time.monotonic()) > 0:  # noqa: ASYNC110
-            await asyncio.sleep(left)
-        raise IdleError(f"the client was silent, or did not read, for {idle_seconds:g} s")
+        while (left := self._heard_at + self._idle_seconds - time.monotonic()) > 0:
+            if (await asyncio.wait([self._failure], timeout=left))[0]:
+                raise self._failure.result()
+        raise IdleError(f"the client was silent, or did not read, for {self._idle_seconds:g} s")
+
+    async def _enter(self) -> None:
+        await self._admitted.wait()
+        self._log("session opened", mode="realtime" if self._realtime else "lockstep")
+        self._metrics.usage_sessions.labels(self._label).inc()
+        opening, self._opening = self._opening, pb.Open()  # a start can be large
+        self._engine.pace(self._session, credits=opening.credit)
+        if self._backups:
+            self._respace(self._backups.every)
+        if not self._session.world.latest:
+            await self._begin(opening.start)
+        self._begun.set()
+
+    async def _wait_for_world(self, kind: str | None) -> None:
+        """A client that says that it leaves the line is believed. Other requests wait with it."""
+        if not self._ticket.session and kind == "close":
+            raise PeerGoneError
+        if not self._ticket.session and kind == "hand_over":
+            raise NotServingError("the gateway is shutting down")
+        await self._begun.wait()
 
     async def _read(self) -> None:
-        if self._start is not None:
-            await self._begin(self._start)
-            self._start = None
         most_unanswered = limits.most_unanswered(self._engine.description.frames_per_step)
         while (data := await self._transport.read()) is not None:
             self._heard_at = time.monotonic()
             request = messages.parse_request(data)
             kind = request.WhichOneof("kind")
+            await self._wait_for_world(kind)
             try:
                 await self._handle(kind, request)
             except RateError:
@@ -143,6 +206,7 @@ class Stream:
             while self._engine.backlog(self._session) + self._outbox.unsent >= most_unanswered:
                 self._outbox.sent.clear()
                 await self._outbox.sent.wait()
+        await self._wait_for_world("close")
         # gRPC ends the requests in just this way when a client vanishes.
         if self._resumable:
             raise PeerGoneError
@@ -157,6 +221,11 @@ class Stream:
             self._rate.count(self._heard_at)
             paused = request.pause if kind == "pause" else None
             engine.pace(session, credits=request.credit, paused=paused)
+            if paused:  # after any place that the engine has told already
+                asyncio.get_running_loop().call_soon(self._place.end)
+        elif kind == "reserve":
+            self._rate.count(self._heard_at)
+            engine.pace(session, paused=True, reserving=True)
         elif kind == "restart":
             messages.check_start(request.restart, engine.description)
             await self._begin(request.restart, request.id)
@@ -179,6 +248,9 @@ class Stream:
         elif action.prompt is not None:
             action = await prepare(self._engine.model, action)
         self._engine.input(self._session, action, ids.input)
+
+    def _switch_prompt(self, action: Action, input_id: int) -> None:
+        self._engine.switch_prompt(self._session, action, input_id)
 
     def _reject(self, error: WorldserveError, ids: RequestIds) -> None:
         self._outbox.put(Rejected(error, ids))

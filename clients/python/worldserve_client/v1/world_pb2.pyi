@@ -19,6 +19,12 @@ class Codec(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CODEC_PNG: _ClassVar[Codec]
     CODEC_WEBP: _ClassVar[Codec]
     CODEC_RAW: _ClassVar[Codec]
+
+class GaveWay(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    GAVE_WAY_UNSPECIFIED: _ClassVar[GaveWay]
+    GAVE_WAY_IDLE: _ClassVar[GaveWay]
+    GAVE_WAY_TURN: _ClassVar[GaveWay]
 MODE_UNSPECIFIED: Mode
 MODE_LOCKSTEP: Mode
 MODE_REALTIME: Mode
@@ -27,6 +33,9 @@ CODEC_JPEG: Codec
 CODEC_PNG: Codec
 CODEC_WEBP: Codec
 CODEC_RAW: Codec
+GAVE_WAY_UNSPECIFIED: GaveWay
+GAVE_WAY_IDLE: GaveWay
+GAVE_WAY_TURN: GaveWay
 
 class DescribeRequest(_message.Message):
     __slots__ = ()
@@ -85,7 +94,7 @@ class Key(_message.Message):
     def __init__(self, name: _Optional[str] = ..., bindings: _Optional[_Iterable[str]] = ..., momentary: bool = ...) -> None: ...
 
 class PlayRequest(_message.Message):
-    __slots__ = ("open", "input", "credit", "pause", "restart", "fork", "save", "close", "hand_over", "id")
+    __slots__ = ("open", "input", "credit", "pause", "restart", "fork", "save", "close", "hand_over", "reserve", "id")
     OPEN_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +104,7 @@ class PlayRequest(_message.Message):
     SAVE_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
     HAND_OVER_FIELD_NUMBER: _ClassVar[int]
+    RESERVE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     open: Open
     input: Input
@@ -105,11 +115,12 @@ class PlayRequest(_message.Message):
     save: Save
     close: Close
     hand_over: Save
+    reserve: Reserve
     id: int
-    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., hand_over: _Optional[_Union[Save, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., hand_over: _Optional[_Union[Save, _Mapping]] = ..., reserve: _Optional[_Union[Reserve, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups")
+    __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups", "paused", "wait", "returning")
     MODE_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
     QUALITY_FIELD_NUMBER: _ClassVar[int]
@@ -118,6 +129,9 @@ class Open(_message.Message):
     RESUMABLE_FIELD_NUMBER: _ClassVar[int]
     WORLD_TOKEN_FIELD_NUMBER: _ClassVar[int]
     BACKUPS_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FIELD_NUMBER: _ClassVar[int]
+    RETURNING_FIELD_NUMBER: _ClassVar[int]
     mode: Mode
     codec: Codec
     quality: int
@@ -126,7 +140,10 @@ class Open(_message.Message):
     resumable: bool
     world_token: str
     backups: bool
-    def __init__(self, mode: _Optional[_Union[Mode, str]] = ..., codec: _Optional[_Union[Codec, str]] = ..., quality: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., credit: _Optional[int] = ..., resumable: bool = ..., world_token: _Optional[str] = ..., backups: bool = ...) -> None: ...
+    paused: bool
+    wait: bool
+    returning: bool
+    def __init__(self, mode: _Optional[_Union[Mode, str]] = ..., codec: _Optional[_Union[Codec, str]] = ..., quality: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., credit: _Optional[int] = ..., resumable: bool = ..., world_token: _Optional[str] = ..., backups: bool = ..., paused: bool = ..., wait: bool = ..., returning: bool = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("seed", "prompt", "save", "images", "view")
@@ -168,8 +185,12 @@ class Close(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class Reserve(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class PlayResponse(_message.Message):
-    __slots__ = ("opened", "frame", "forked", "saved", "rejected", "failed", "backup")
+    __slots__ = ("opened", "frame", "forked", "saved", "rejected", "failed", "backup", "waiting")
     OPENED_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     FORKED_FIELD_NUMBER: _ClassVar[int]
@@ -177,6 +198,7 @@ class PlayResponse(_message.Message):
     REJECTED_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
     BACKUP_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
     opened: Opened
     frame: Frame
     forked: Forked
@@ -184,7 +206,18 @@ class PlayResponse(_message.Message):
     rejected: Problem
     failed: Problem
     backup: Backup
-    def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., forked: _Optional[_Union[Forked, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., rejected: _Optional[_Union[Problem, _Mapping]] = ..., failed: _Optional[_Union[Problem, _Mapping]] = ..., backup: _Optional[_Union[Backup, _Mapping]] = ...) -> None: ...
+    waiting: Waiting
+    def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., forked: _Optional[_Union[Forked, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., rejected: _Optional[_Union[Problem, _Mapping]] = ..., failed: _Optional[_Union[Problem, _Mapping]] = ..., backup: _Optional[_Union[Backup, _Mapping]] = ..., waiting: _Optional[_Union[Waiting, _Mapping]] = ...) -> None: ...
+
+class Waiting(_message.Message):
+    __slots__ = ("place", "gave_way", "look_elsewhere")
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    GAVE_WAY_FIELD_NUMBER: _ClassVar[int]
+    LOOK_ELSEWHERE_FIELD_NUMBER: _ClassVar[int]
+    place: int
+    gave_way: GaveWay
+    look_elsewhere: bool
+    def __init__(self, place: _Optional[int] = ..., gave_way: _Optional[_Union[GaveWay, str]] = ..., look_elsewhere: bool = ...) -> None: ...
 
 class Opened(_message.Message):
     __slots__ = ("session_id", "world", "seed", "world_token", "frame", "backups", "scene")

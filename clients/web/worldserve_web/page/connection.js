@@ -22,21 +22,28 @@ import { PlaySocket } from "./socket.js";
  * @typedef {{seed?: number | bigint, prompt?: string, save?: Uint8Array, images?: Uint8Array[],
  *   view?: string}} Start
  * @typedef {{keys?: string[], mouse_x?: number, mouse_y?: number, prompt?: string}} Input
+ * @typedef {{place: number, gave_way: number, look_elsewhere: boolean}} Waiting
  *
  * @typedef {object} Listener
  * @property {(opened: Opened, how: "new" | "resumed" | "restarted") => void} opened
  * @property {(frame: Frame) => void} frame Call `frameUsed` once for each.
  * @property {(problem: Problem) => void} rejected A request was refused; the session goes on.
  * @property {(problem: Problem) => void} retrying The server is full, loading or out of reach.
+ * @property {(place: number, gaveWay?: "idle" | "turn") => void} [waiting] The place in a full server's
+ *   line, until `opened` or place 0. A game that is not paused goes on by itself; see `reserve`.
  * @property {(problem: Problem) => void} failed Nothing more happens until `connect` is called. That
  *   begins a new world, unless the session was only idle or its token was refused.
  */
 
 const FRAMES_ON_THEIR_WAY = 8, FEWEST_CREDITS = 3; // a credit is one step
 const SILENCE_MS = 5000; // a socket that owes us frames for this long is dead
+const LINE_SILENCE_MS = 10_000; // the server repeats the place every 2 s
 const SLOW_MS = 60_000; // for a start or a slow world's step, which encoders or a CPU can hold up
 const LOST = { code: "UNAVAILABLE", message: "the connection was lost" };
 const WORLD_IS_KEPT = ["DEADLINE_EXCEEDED", "UNAUTHENTICATED"];
+
+/** @param {Problem} problem A player needed the slot of a world that stood still, and its save has come. */
+export const isSetAside = ({ code, retry_ms }) => code === "DEADLINE_EXCEEDED" && Boolean(retry_ms);
 
 export const State = Object.freeze({
   CLOSED: "closed", // before `connect`, and after `close`
@@ -55,6 +62,7 @@ export class WorldConnection {
   /** @type {(typeof State)[keyof typeof State]} */ #state = State.CLOSED;
   /** @type {import("./wire.js").Schema | undefined} */ #schema;
   /** @type {PlaySocket | undefined} */ #socket;
+  /** @type {PlaySocket | undefined} looks for room on another replica */ #scout;
   /** @type {ReturnType<typeof setTimeout> | undefined} */ #retryTimer;
   /** @type {Opened | undefined} the newest */ #opened;
   /** @type {WeakSet<Frame>} this socket's frames that end a step */ #owing = new WeakSet();
@@ -62,6 +70,9 @@ export class WorldConnection {
   #setbacks = new Setbacks();
   #attempts = new Attempts();
   #worldToken = "";
+  #place = 0; // in the line
+  #gaveWay = false;
+  #isReserving = false;
   #requestId = 0;
   #newest = 0; // the highest index received in this game
   #openedAt = 0;
@@ -125,11 +136,21 @@ export class WorldConnection {
     return id;
   }
 
-  /** @param {boolean} paused */
+  /** @param {boolean} paused A paused world holds no seat, and no place in the line unless it is reserving. */
   pause(paused) {
+    if (paused && this.#isReserving) return;
     this.#journal.paused = paused;
+    this.#isReserving = false;
+    if (paused && this.#state === State.OPEN) this.#leaveLine();
     this.#send({ pause: paused });
     this.#expectAnswer();
+  }
+
+  /** Pauses but stays in the line, so that the game does not start unwatched. The seat is then kept for 10 s. */
+  reserve() {
+    if (this.#isReserving) return;
+    this.#journal.paused = this.#isReserving = true;
+    this.#send({ reserve: {} });
   }
 
   /** @param {Start} start Returns the id that its rejection would quote as `request_id`. */
@@ -191,8 +212,15 @@ export class WorldConnection {
   #enter(state) {
     this.#state = state;
     clearTimeout(this.#retryTimer);
+    this.#leaveLine();
+    this.#isReserving = false;
     this.#socket?.close();
     this.#socket = undefined;
+  }
+
+  #leaveLine() {
+    this.#place = 0;
+    this.#recallScout();
   }
 
   async #dial() {
@@ -200,33 +228,80 @@ export class WorldConnection {
     this.#schema ??= await fetch(new URL("schema.json", this.#base)).then((reply) => reply.json()).catch(() => {});
     if (this.#state !== State.OPENING || this.#socket) return; // closed or connected meanwhile
     if (!this.#schema) return this.#end(LOST);
-    this.#socket = new PlaySocket(this.#base, this.token, this.#schema, {
-      accepted: () => this.#open(),
-      received: (response) => (this.#receive(response), this.#expectAnswer()),
-      lost: () => this.#end(LOST),
-    });
-    this.#socket.expectAnswer(SILENCE_MS);
+    this.#socket = this.#openSocket(this.#schema, () => ({ world_token: this.#worldToken, wait: this.#attempts.joinsLine }));
   }
 
-  #open() {
-    const { codec = "jpeg", quality, backups = true, start } = this.#options;
-    const enums = this.#schema?.enums ?? {};
-    this.#socket?.send({
-      open: {
-        mode: enums.MODE_REALTIME,
-        codec: enums[`CODEC_${codec.toUpperCase()}`],
-        quality,
-        resumable: true,
-        backups,
-        world_token: this.#worldToken,
-        start: this.#hasWorld ? this.#journal.start : start,
+  /**
+   * @param {import("./wire.js").Schema} schema
+   * @param {() => {world_token?: string, wait?: boolean}} more Of its `open`.
+   */
+  #openSocket(schema, more) {
+    /** @type {PlaySocket} */
+    const socket = new PlaySocket(this.#base, this.token, schema, {
+      accepted: () => {
+        const { codec = "jpeg", quality, backups = true, start } = this.#options, { paused } = this.#journal;
+        socket.send({
+          open: {
+            mode: schema.enums.MODE_REALTIME,
+            codec: schema.enums[`CODEC_${codec.toUpperCase()}`],
+            quality,
+            resumable: true,
+            backups,
+            paused,
+            returning: this.#hasWorld && !this.#gaveWay,
+            start: this.#hasWorld ? this.#journal.start : start,
+            ...more(),
+          },
+        });
+        socket.expectAnswer(SLOW_MS);
       },
+      received: (response) => {
+        if (socket === this.#scout && !response.opened) return this.#recallScout();
+        if (socket === this.#scout) this.#moveTo(socket);
+        this.#receive(response);
+        this.#expectAnswer();
+      },
+      lost: () => (socket === this.#scout ? this.#recallScout() : this.#end(LOST)),
     });
-    this.#socket?.expectAnswer(SLOW_MS);
+    socket.expectAnswer(SILENCE_MS);
+    return socket;
+  }
+
+  /** @param {Waiting} waiting */
+  #waitInLine({ place, gave_way, look_elsewhere }) {
+    const journal = this.#journal, isOpen = this.#state === State.OPEN;
+    if (!isOpen) this.#isReserving = journal.paused;
+    else if (journal.paused && !this.#isReserving) return; // it crossed our pause
+    this.#socket?.expectAnswer(place ? LINE_SILENCE_MS : SLOW_MS);
+    if (place && isOpen && !this.#place) this.save().catch(() => {}); // so that a move would lose nothing
+    if (place) (this.#place = place), this.#setbacks.clear();
+    else this.#leaveLine();
+    if (isOpen) this.#gaveWay = Boolean(gave_way);
+    const mayMove = !isOpen || (journal.start && !journal.awaits("save"));
+    if (look_elsewhere && mayMove && this.#schema) {
+      // Without the token, a paused world too is refused where there is no seat.
+      this.#scout ??= this.#openSocket(this.#schema, () => (journal.start ? {} : { world_token: this.#worldToken }));
+    }
+    const why = gave_way === this.#schema?.enums.GAVE_WAY_IDLE ? "idle" : "turn";
+    if (place || isOpen) this.#listener.waiting?.(place, gave_way ? why : undefined);
+  }
+
+  #recallScout() {
+    this.#scout?.close();
+    this.#scout = undefined;
+  }
+
+  /** @param {PlaySocket} scout */
+  #moveTo(scout) {
+    this.#send({ close: {} });
+    this.#scout = undefined;
+    this.#enter(State.OPENING);
+    this.#socket = scout;
   }
 
   /** @param {any} response */
-  #receive({ opened, frame, backup, saved, forked, rejected, failed }) {
+  #receive({ opened, frame, backup, saved, forked, rejected, failed, waiting }) {
+    if (waiting) this.#waitInLine(waiting);
     if (failed) this.#end(failed);
     if (opened) this.#begin(opened);
     if (frame) this.#addFrame(frame);
@@ -300,7 +375,8 @@ export class WorldConnection {
     this.#owing = new WeakSet();
     if (!hasMoved) this.#journal.see(latest);
     for (const request of this.#journal.resume(hasMoved)) this.#send(request);
-    this.#send({ pause: this.#journal.paused });
+    this.#gaveWay = false;
+    this.#send(this.#isReserving ? { reserve: {} } : { pause: this.#journal.paused });
     this.#send({ input: this.#journal.held });
     this.#send({ credit: this.#creditWindow });
   }
@@ -310,6 +386,10 @@ export class WorldConnection {
     const wasOpen = this.#state === State.OPEN, setbacks = this.#setbacks, { paused, unanswered } = this.#journal;
     // A gateway that takes the socket and hangs up without a word may do so for ever, as for a start that is too large.
     const broke = wasOpen || (problem === LOST && this.#socket?.wasAccepted);
+    if (isSetAside(problem) && (this.#place || !paused || unanswered.some(({ save }) => !save))) {
+      this.#dial(); // it is wanted again already
+      return;
+    }
     this.#enter(State.WAITING);
     const search = this.#hasWorld && !wasOpen ? this.#attempts.search(problem) : undefined;
     if (!search && !setbacks.allowsRetry(problem)) return this.#fail(problem);
@@ -344,6 +424,6 @@ export class WorldConnection {
     if (this.#state !== State.OPEN) return;
     const journal = this.#journal, awaitsCopy = journal.awaits("save") || journal.awaits("fork");
     const isSlow = journal.awaits("restart") || (journal.paused && awaitsCopy);
-    this.#socket?.expectAnswer(isSlow ? SLOW_MS : journal.paused ? 0 : this.#silenceMs);
+    this.#socket?.expectAnswer(isSlow ? SLOW_MS : this.#place ? LINE_SILENCE_MS : journal.paused ? 0 : this.#silenceMs);
   }
 }

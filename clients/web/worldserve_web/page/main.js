@@ -4,7 +4,7 @@
 /** @import {Origin} from "./setup.js" */
 /** @import {Event as PageEvent, Waiting} from "./state.js" */
 import { addressOfCopy, options, takeFragment } from "./address.js";
-import { WorldConnection } from "./connection.js";
+import { WorldConnection, isSetAside } from "./connection.js";
 import { Controls, isTyping } from "./controls.js";
 import { download, readStart } from "./files.js";
 import { keep, recall } from "./memory.js";
@@ -15,7 +15,7 @@ import { Screen } from "./screen.js";
 import { Setup } from "./setup.js";
 import { firstState, nextState, shown } from "./state.js";
 import { describe, element, notice, promptBox, render } from "./view.js";
-import { badFile } from "./words.js";
+import { GAVE_WAY, YOUR_TURN, badFile } from "./words.js";
 
 const LAST_TAPS_MS = 500; // taps meant for the game that just ended do not start the next
 const OUTAGE_MS = 2000; // after this, the player is no longer braced for the next pipe
@@ -34,7 +34,7 @@ const recorder = new Recorder(element("screen"));
 const score = new Score({
   score: element("survived"), best: element("best"), bestName: element("best-name"), numbers: element("numbers"),
 });
-const connection = new WorldConnection(new URL(".", location.href), { opened, frame, rejected, retrying, failed }, {
+const connection = new WorldConnection(new URL(".", location.href), { opened, frame, rejected, retrying, waiting, failed }, {
   codec: options.codec,
   quality: 95,
   backups: options.backups,
@@ -71,6 +71,10 @@ function isPlaying() {
   return shown(state).name === "playing";
 }
 
+function isInLine() {
+  return state.link.name === "waiting" && state.link.why === "line";
+}
+
 /** A game that stands still may outlast its session, its server or this page. */
 function saveForLater() {
   connection.save().then(() => remember(), () => {});
@@ -91,6 +95,7 @@ function remember(tokens = {}) {
  */
 function opened(message, how) {
   const isFirst = !world;
+  if (how !== "restarted" && isInLine()) notice(YOUR_TURN);
   if (how !== "restarted") describe((world = message.world)), controls.configure(world);
   if (isFirst && kept?.name === message.world.name) score.tally = kept.tally;
   if (how === "new" && (!isFirst || forkToken || kept?.isUnderWay)) {
@@ -160,14 +165,29 @@ function retrying({ code, retry_ms }) {
   wait(code === "RESOURCE_EXHAUSTED" ? "full" : world ? "lost" : retry_ms ? "loading" : "unreachable");
 }
 
+/**
+ * The game stands still meanwhile, or it would start when the player is not looking.
+ * @param {number} place
+ * @param {"idle" | "turn"} [gaveWay]
+ */
+function waiting(place, gaveWay) {
+  if (gaveWay && !isInLine()) notice(GAVE_WAY[gaveWay]);
+  if (gaveWay === "idle") return pause(); // nobody is there to wait
+  if (!place) return notice(YOUR_TURN), dispatch({ type: "link", link: { name: "open" } });
+  connection.reserve();
+  dispatch({ type: "link", link: { name: "waiting", why: "line", place } });
+  pause();
+}
+
 /** @param {Problem} problem */
 function failed(problem) {
+  if (isSetAside(problem)) return dispatch({ type: "link", link: { name: "aside" } });
   if (problem.code !== "UNAUTHENTICATED") return dispatch({ type: "link", link: { name: "stopped", problem } });
   dispatch({ type: "link", link: { name: "locked", hadToken: Boolean(connection.token) } });
   element("token").focus();
 }
 
-/** @param {Waiting["why"]} why */
+/** @param {Exclude<Waiting["why"], "line">} why */
 function wait(why) {
   dispatch({ type: "link", link: { name: "waiting", why } });
 }
@@ -188,6 +208,7 @@ function logIn(token) {
 /** Called for each press. Returns whether it also goes to the world. */
 function wake() {
   const now = shown(state);
+  if (state.link.name === "aside") return connect(), false;
   if (now.name === "stopped") connect();
   if (now.name === "over" && performance.now() - now.since > LAST_TAPS_MS) restart();
   if (now.name === "ready" || now.name === "paused") sendPrompt(promptBox.takeDraft());
@@ -223,7 +244,7 @@ function sendPrompt(prompt) {
   const isNew = ["new", "pictures"].includes(setup.origin.kind) && state.game.name === "ready";
   if (isNew || state.game.name === "over") restart({ prompt });
   else changePrompt(prompt);
-  if (state.link.name === "stopped") connect();
+  if (["stopped", "aside"].includes(state.link.name)) connect();
 }
 
 /** @param {string} prompt */
@@ -261,7 +282,13 @@ async function save() {
 
 async function fork() {
   pause();
-  const forkToken = await connection.fork();
+  // With no slot for a copy, the new tab finds none by its token, and goes on from the save.
+  const forkToken = await connection.fork().catch(async (error) => {
+    if (error.code !== "RESOURCE_EXHAUSTED") throw error;
+    await connection.save();
+    if (!remember()) throw error;
+    return `unmade-${Date.now()}`;
+  });
   remember({ forkToken }); // a new tab begins with a copy of this one's storage
   if (!open(addressOfCopy(forkToken))) throw new Error("the browser blocked the new tab");
 }

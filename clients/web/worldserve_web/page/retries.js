@@ -31,6 +31,9 @@ export class Setbacks {
 
 /** The tries to open one stream. */
 export class Attempts {
+  /** Every replica has been tried, so the next try waits in a full one's line. */
+  joinsLine = false;
+  #wasFull = false;
   #made = 0;
   #misses = 0;
   #waitMs = FIRST_RETRY_MS;
@@ -49,11 +52,13 @@ export class Attempts {
    * @param {Problem} problem
    * @param {boolean} isResuming A game that is under way does not wait as long as a server asks.
    */
-  waitAfter({ attempts, retry_ms }, isResuming) {
+  waitAfter({ code, attempts, retry_ms }, isResuming) {
+    this.#wasFull ||= code === "RESOURCE_EXHAUSTED";
     if ((this.#made += attempts || 1) < OPEN_ATTEMPTS) return 0;
+    if (this.#wasFull && !this.joinsLine) return (this.joinsLine = true), 0;
     let wait = this.#waitMs;
     this.#waitMs = Math.min(2 * wait, LONGEST_RETRY_MS);
-    if (retry_ms && !isResuming) [wait, this.#made] = [retry_ms, 0]; // and then every replica again
+    if (retry_ms && !isResuming) [wait, this.#made, this.joinsLine] = [retry_ms, 0, false]; // and then every replica again
     return wait * (0.75 + Math.random() / 2);
   }
 }

@@ -5,9 +5,11 @@
  * The link and the game change apart, so that a game is as it was when a lost link comes back.
  * @typedef {{link: Link, game: Game}} State
  *
- * @typedef {{name: "open"} | Waiting | {name: "locked", hadToken: boolean}
+ * A world that stood still is set `aside` when a player needs its slot. It comes back at the next press.
+ * @typedef {{name: "open" | "aside"} | Waiting | {name: "locked", hadToken: boolean}
  *   | {name: "stopped", problem: Problem}} Link
- * @typedef {{name: "waiting", why: "connecting" | "loading" | "unreachable" | "lost" | "full"}} Waiting
+ * @typedef {{name: "waiting", why: "connecting" | "loading" | "unreachable" | "lost" | "full"}
+ *   | {name: "waiting", why: "line", place: number}} Waiting
  *
  * A game that is being replaced goes `back` if that fails.
  * @typedef {{name: "ready" | "playing" | "paused"} | Over} Settled
@@ -35,7 +37,7 @@ export const firstState = (isUnderWay) => ({
 });
 
 /** @param {State} state What the player sees: the game, unless the link is in the way. */
-export const shown = ({ link, game }) => (link.name === "open" ? game : link);
+export const shown = ({ link, game }) => (link.name === "open" || link.name === "aside" ? game : link);
 
 /**
  * An event that means nothing in this state leaves it as it is.

@@ -11,6 +11,11 @@ const WAITING = {
   lost: ["Connection lost", "Reconnecting, to go on from here…"],
   full: ["The server is full", "You will be let in as soon as there is room."],
 };
+export const GAVE_WAY = {
+  idle: "You pressed nothing for a minute, so someone who was waiting has your seat. Your game is kept.",
+  turn: "Your turn is over, and others are waiting. Your game is kept.",
+};
+export const YOUR_TURN = "It is your turn. Your seat is kept for 10 seconds.";
 /** @type {Record<string, string>} */
 const ARROWS = { ArrowUp: "↑", ArrowDown: "↓", ArrowLeft: "←", ArrowRight: "→" };
 
@@ -32,7 +37,8 @@ export function overlay(state, world, setup, score) {
   const press = isTouch() ? "Tap" : "Press Space", title = world?.title ?? "";
   switch (state.name) {
     case "waiting":
-      return WAITING[state.why];
+      if (state.why !== "line") return WAITING[state.why];
+      return ["The server is full", state.place === 1 ? "You are next in line." : `You are number ${state.place} in line.`, "Keep this tab open to keep your place."];
     case "locked":
       return [state.hadToken ? "That token is wrong" : "This server needs a token"];
     case "stopped":
