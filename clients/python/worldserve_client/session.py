@@ -72,6 +72,7 @@ class Session:
             quality=opening.quality,
             resumable=opening.resumable,
             backups=opening.backups,
+            may_set_aside=opening.may_set_aside,
         )
         self._answers: dict[int, pb.PlayResponse | WorldError | None] = {}  # that a call waits for
         self._credits_owed = 0

@@ -29,6 +29,7 @@ class Link(Dialer):
 
     async def open(self, opening: pb.Open, patience: Patience | None = None) -> "AsyncWorld":
         patience = patience or Patience()
+        opening.may_set_aside = self.resume_seconds > 0
         found = await (
             self.redial(opening, Setbacks(), patience) if patience.seconds else self.dial(opening)
         )

@@ -85,7 +85,7 @@ class Stream:
             paused=opening.paused,
             wait=opening.wait,
             returning=opening.returning,
-            can_move=opening.resumable and engine.model.can_save,
+            can_move=opening.may_set_aside and engine.model.can_save,
         )
         self._ticket = engine.join(self._hear, arrival)
         if self._ticket.session:

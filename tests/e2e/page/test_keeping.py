@@ -35,12 +35,12 @@ def fork(page):
     return popup.value
 
 
-def goes_on(page, seed, index):
+def goes_on(page, seed, index, notices=("",)):
     """Space may first have to wake the session."""
     wait_until(lambda: page.keyboard.press("Space") or survived(page) > index)
     assert {each["seed"] for each in page.evaluate("told")} == {seed}
     assert min(each["index"] for each in page.evaluate("told")) >= index
-    assert page.text_content("#notice") == ""
+    assert page.text_content("#notice") in notices
 
 
 def test_reload_and_back_keep_the_paused_game_and_the_best_run(visit, server):
@@ -93,7 +93,7 @@ def test_a_page_that_lost_the_only_seat_still_saves_and_gets_its_game_back(visit
             page.reload()
             expect(page.locator("#headline")).to_have_text("The server is full")
         in_state(page, "paused")
-        goes_on(page, seed, 1)
+        goes_on(page, seed, 1, ("", "It is your turn. Your seat is kept for 10 seconds."))
 
 
 def test_a_copy_that_idles_out_is_still_the_copy(visit, forgetful):

@@ -120,7 +120,7 @@ class PlayRequest(_message.Message):
     def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., hand_over: _Optional[_Union[Save, _Mapping]] = ..., reserve: _Optional[_Union[Reserve, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups", "paused", "wait", "returning")
+    __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups", "paused", "wait", "returning", "may_set_aside")
     MODE_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
     QUALITY_FIELD_NUMBER: _ClassVar[int]
@@ -132,6 +132,7 @@ class Open(_message.Message):
     PAUSED_FIELD_NUMBER: _ClassVar[int]
     WAIT_FIELD_NUMBER: _ClassVar[int]
     RETURNING_FIELD_NUMBER: _ClassVar[int]
+    MAY_SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
     mode: Mode
     codec: Codec
     quality: int
@@ -143,7 +144,8 @@ class Open(_message.Message):
     paused: bool
     wait: bool
     returning: bool
-    def __init__(self, mode: _Optional[_Union[Mode, str]] = ..., codec: _Optional[_Union[Codec, str]] = ..., quality: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., credit: _Optional[int] = ..., resumable: bool = ..., world_token: _Optional[str] = ..., backups: bool = ..., paused: bool = ..., wait: bool = ..., returning: bool = ...) -> None: ...
+    may_set_aside: bool
+    def __init__(self, mode: _Optional[_Union[Mode, str]] = ..., codec: _Optional[_Union[Codec, str]] = ..., quality: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., credit: _Optional[int] = ..., resumable: bool = ..., world_token: _Optional[str] = ..., backups: bool = ..., paused: bool = ..., wait: bool = ..., returning: bool = ..., may_set_aside: bool = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("seed", "prompt", "save", "images", "view")

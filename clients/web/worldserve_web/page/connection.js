@@ -32,7 +32,7 @@ import { PlaySocket } from "./socket.js";
  * @property {(place: number, gaveWay?: "idle" | "turn") => void} [waiting] The place in a full server's
  *   line, until `opened` or place 0. A game that is not paused goes on by itself; see `reserve`.
  * @property {(problem: Problem) => void} failed Nothing more happens until `connect` is called. That
- *   begins a new world, unless the session was only idle or its token was refused.
+ *   begins a new world, unless the session was only idle or set aside, or its token was refused.
  */
 
 const FRAMES_ON_THEIR_WAY = 8, FEWEST_CREDITS = 3; // a credit is one step
@@ -246,6 +246,7 @@ export class WorldConnection {
             codec: schema.enums[`CODEC_${codec.toUpperCase()}`],
             quality,
             resumable: true,
+            may_set_aside: true,
             backups,
             paused,
             returning: this.#hasWorld && !this.#gaveWay,

@@ -95,7 +95,7 @@ function remember(tokens = {}) {
  */
 function opened(message, how) {
   const isFirst = !world;
-  if (how !== "restarted" && isInLine()) notice(YOUR_TURN);
+  if (how !== "restarted" && isInLine()) notice(YOUR_TURN, true);
   if (how !== "restarted") describe((world = message.world)), controls.configure(world);
   if (isFirst && kept?.name === message.world.name) score.tally = kept.tally;
   if (how === "new" && (!isFirst || forkToken || kept?.isUnderWay)) {
@@ -173,7 +173,7 @@ function retrying({ code, retry_ms }) {
 function waiting(place, gaveWay) {
   if (gaveWay && !isInLine()) notice(GAVE_WAY[gaveWay]);
   if (gaveWay === "idle") return pause(); // nobody is there to wait
-  if (!place) return notice(YOUR_TURN), dispatch({ type: "link", link: { name: "open" } });
+  if (!place) return notice(YOUR_TURN, true), dispatch({ type: "link", link: { name: "open" } });
   connection.reserve();
   dispatch({ type: "link", link: { name: "waiting", why: "line", place } });
   pause();

@@ -68,7 +68,8 @@ export function render(state, { world, setup, score, isRecording }) {
 }
 
 /** @param {string} text */
-export function notice(text) {
+export function notice(text, isGood = false) {
+  element("notice").classList.toggle("good", isGood);
   element("notice").textContent = text;
   clearTimeout(noticeTimer);
   noticeTimer = setTimeout(() => element("notice").replaceChildren(), NOTICE_MS);
