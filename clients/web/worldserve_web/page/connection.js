@@ -1,39 +1,10 @@
 // A real-time session through a worldserve gateway, which reconnects by itself. Uses no DOM.
 
+/** @import {Frame, Input, Listener, Opened, Problem, Start, Waiting} from "./messages.js" */
 import { Journal } from "./journal.js";
+import { Place } from "./place.js";
 import { Attempts, MOST_LOSSES, STEADY_MS, Setbacks } from "./retries.js";
 import { PlaySocket } from "./socket.js";
-
-/**
- * Messages keep the field names of world.proto.
- * @typedef {{name: string, bindings: string[], momentary: boolean}} Key
- * @typedef {{name: string, title: string, width: number, height: number, aspect: number,
- *   fps: number, frames_per_step: number, keys: Key[], takes_mouse: boolean,
- *   takes_prompt: boolean, start_images: number, views: string[]}} World
- * @typedef {{input_wait: number, queue: number, model: number, encode: number, total: number}} Timings
- * @typedef {{index: number, data: Uint8Array<ArrayBuffer>, ended: boolean, input_id: number,
- *   tick: number, place: number, remaining: number, prompt_id: number, timings?: Timings,
- *   reward?: number, info: Record<string, number>, prompt?: string}} Frame
- * @typedef {{prompt?: string, view?: string, from_images?: boolean}} Scene
- * @typedef {{world: World, frame: Frame, seed: number | bigint, world_token: string,
- *   backups: boolean, scene?: Scene}} Opened
- * @typedef {{code: string, message: string, retry_ms?: number, input_id?: number,
- *   request_id?: number, attempts?: number}} Problem
- * @typedef {{seed?: number | bigint, prompt?: string, save?: Uint8Array, images?: Uint8Array[],
- *   view?: string}} Start
- * @typedef {{keys?: string[], mouse_x?: number, mouse_y?: number, prompt?: string}} Input
- * @typedef {{place: number, gave_way: number, look_elsewhere: boolean}} Waiting
- *
- * @typedef {object} Listener
- * @property {(opened: Opened, how: "new" | "resumed" | "restarted") => void} opened
- * @property {(frame: Frame) => void} frame Call `frameUsed` once for each.
- * @property {(problem: Problem) => void} rejected A request was refused; the session goes on.
- * @property {(problem: Problem) => void} retrying The server is full, loading or out of reach.
- * @property {(place: number, gaveWay?: "idle" | "turn") => void} [waiting] The place in a full server's
- *   line, until `opened` or place 0. A game that is not paused goes on by itself; see `reserve`.
- * @property {(problem: Problem) => void} failed Nothing more happens until `connect` is called. That
- *   begins a new world, unless the session was only idle or set aside, or its token was refused.
- */
 
 const FRAMES_ON_THEIR_WAY = 8, FEWEST_CREDITS = 3; // a credit is one step
 const SILENCE_MS = 5000; // a socket that owes us frames for this long is dead
@@ -62,17 +33,14 @@ export class WorldConnection {
   /** @type {(typeof State)[keyof typeof State]} */ #state = State.CLOSED;
   /** @type {import("./wire.js").Schema | undefined} */ #schema;
   /** @type {PlaySocket | undefined} */ #socket;
-  /** @type {PlaySocket | undefined} looks for room on another replica */ #scout;
   /** @type {ReturnType<typeof setTimeout> | undefined} */ #retryTimer;
   /** @type {Opened | undefined} the newest */ #opened;
   /** @type {WeakSet<Frame>} this socket's frames that end a step */ #owing = new WeakSet();
   #journal = new Journal();
+  #place = new Place();
   #setbacks = new Setbacks();
   #attempts = new Attempts();
   #worldToken = "";
-  #place = 0; // in the line
-  #gaveWay = false;
-  #isReserving = false;
   #requestId = 0;
   #newest = 0; // the highest index received in this game
   #openedAt = 0;
@@ -138,18 +106,18 @@ export class WorldConnection {
 
   /** @param {boolean} paused A paused world holds no seat, and no place in the line unless it is reserving. */
   pause(paused) {
-    if (paused && this.#isReserving) return;
+    if (paused && this.#place.isReserving) return;
     this.#journal.paused = paused;
-    this.#isReserving = false;
-    if (paused && this.#state === State.OPEN) this.#leaveLine();
+    this.#place.isReserving = false;
+    if (paused && this.#state === State.OPEN) this.#place.leave();
     this.#send({ pause: paused });
     this.#expectAnswer();
   }
 
   /** Pauses but stays in the line, so that the game does not start unwatched. The seat is then kept for 10 s. */
   reserve() {
-    if (this.#isReserving) return;
-    this.#journal.paused = this.#isReserving = true;
+    if (this.#place.isReserving) return;
+    this.#journal.paused = this.#place.isReserving = true;
     this.#send({ reserve: {} });
   }
 
@@ -212,15 +180,10 @@ export class WorldConnection {
   #enter(state) {
     this.#state = state;
     clearTimeout(this.#retryTimer);
-    this.#leaveLine();
-    this.#isReserving = false;
+    this.#place.leave();
+    this.#place.isReserving = false;
     this.#socket?.close();
     this.#socket = undefined;
-  }
-
-  #leaveLine() {
-    this.#place = 0;
-    this.#recallScout();
   }
 
   async #dial() {
@@ -249,7 +212,7 @@ export class WorldConnection {
             may_set_aside: true,
             backups,
             paused,
-            returning: this.#hasWorld && !this.#gaveWay,
+            returning: this.#hasWorld && !this.#place.gaveWay,
             start: this.#hasWorld ? this.#journal.start : start,
             ...more(),
           },
@@ -257,12 +220,12 @@ export class WorldConnection {
         socket.expectAnswer(SLOW_MS);
       },
       received: (response) => {
-        if (socket === this.#scout && !response.opened) return this.#recallScout();
-        if (socket === this.#scout) this.#moveTo(socket);
+        if (socket === this.#place.scout && !response.opened) return this.#place.recallScout();
+        if (socket === this.#place.scout) this.#moveTo(socket);
         this.#receive(response);
         this.#expectAnswer();
       },
-      lost: () => (socket === this.#scout ? this.#recallScout() : this.#end(LOST)),
+      lost: () => (socket === this.#place.scout ? this.#place.recallScout() : this.#end(LOST)),
     });
     socket.expectAnswer(SILENCE_MS);
     return socket;
@@ -271,31 +234,26 @@ export class WorldConnection {
   /** @param {Waiting} waiting */
   #waitInLine({ place, gave_way, look_elsewhere }) {
     const journal = this.#journal, isOpen = this.#state === State.OPEN;
-    if (!isOpen) this.#isReserving = journal.paused;
-    else if (journal.paused && !this.#isReserving) return; // it crossed our pause
+    if (!isOpen) this.#place.isReserving = journal.paused;
+    else if (journal.paused && !this.#place.isReserving) return; // it crossed our pause
     this.#socket?.expectAnswer(place ? LINE_SILENCE_MS : SLOW_MS);
-    if (place && isOpen && !this.#place) this.save().catch(() => {}); // so that a move would lose nothing
-    if (place) (this.#place = place), this.#setbacks.clear();
-    else this.#leaveLine();
-    if (isOpen) this.#gaveWay = Boolean(gave_way);
+    if (place && isOpen && !this.#place.number) this.save().catch(() => {}); // so that a move would lose nothing
+    if (place) (this.#place.number = place), this.#setbacks.clear();
+    else this.#place.leave();
+    if (isOpen) this.#place.gaveWay = Boolean(gave_way);
     const mayMove = !isOpen || (journal.start && !journal.awaits("save"));
     if (look_elsewhere && mayMove && this.#schema) {
       // Without the token, a paused world too is refused where there is no seat.
-      this.#scout ??= this.#openSocket(this.#schema, () => (journal.start ? {} : { world_token: this.#worldToken }));
+      this.#place.scout ??= this.#openSocket(this.#schema, () => (journal.start ? {} : { world_token: this.#worldToken }));
     }
     const why = gave_way === this.#schema?.enums.GAVE_WAY_IDLE ? "idle" : "turn";
     if (place || isOpen) this.#listener.waiting?.(place, gave_way ? why : undefined);
   }
 
-  #recallScout() {
-    this.#scout?.close();
-    this.#scout = undefined;
-  }
-
   /** @param {PlaySocket} scout */
   #moveTo(scout) {
     this.#send({ close: {} });
-    this.#scout = undefined;
+    this.#place.scout = undefined;
     this.#enter(State.OPENING);
     this.#socket = scout;
   }
@@ -376,8 +334,8 @@ export class WorldConnection {
     this.#owing = new WeakSet();
     if (!hasMoved) this.#journal.see(latest);
     for (const request of this.#journal.resume(hasMoved)) this.#send(request);
-    this.#gaveWay = false;
-    this.#send(this.#isReserving ? { reserve: {} } : { pause: this.#journal.paused });
+    this.#place.gaveWay = false;
+    this.#send(this.#place.isReserving ? { reserve: {} } : { pause: this.#journal.paused });
     this.#send({ input: this.#journal.held });
     this.#send({ credit: this.#creditWindow });
   }
@@ -387,7 +345,7 @@ export class WorldConnection {
     const wasOpen = this.#state === State.OPEN, setbacks = this.#setbacks, { paused, unanswered } = this.#journal;
     // A gateway that takes the socket and hangs up without a word may do so for ever, as for a start that is too large.
     const broke = wasOpen || (problem === LOST && this.#socket?.wasAccepted);
-    if (isSetAside(problem) && (this.#place || !paused || unanswered.some(({ save }) => !save))) {
+    if (isSetAside(problem) && (this.#place.number || !paused || unanswered.some(({ save }) => !save))) {
       this.#dial(); // it is wanted again already
       return;
     }
@@ -425,6 +383,6 @@ export class WorldConnection {
     if (this.#state !== State.OPEN) return;
     const journal = this.#journal, awaitsCopy = journal.awaits("save") || journal.awaits("fork");
     const isSlow = journal.awaits("restart") || (journal.paused && awaitsCopy);
-    this.#socket?.expectAnswer(isSlow ? SLOW_MS : this.#place ? LINE_SILENCE_MS : journal.paused ? 0 : this.#silenceMs);
+    this.#socket?.expectAnswer(isSlow ? SLOW_MS : this.#place.number ? LINE_SILENCE_MS : journal.paused ? 0 : this.#silenceMs);
   }
 }

@@ -1,6 +1,6 @@
 // Keyboard, touch, gamepad and mouse, built from the world's description.
 
-/** @import {Input, Key, World} from "./connection.js" */
+/** @import {Input, Key, World} from "./messages.js" */
 import { keyLabel } from "./words.js";
 
 const STICK_THRESHOLD = 0.5;

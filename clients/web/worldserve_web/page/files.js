@@ -1,6 +1,6 @@
 // A player's files: saves, pictures and videos to start from, and downloads.
 
-/** @import {Start, World} from "./connection.js" */
+/** @import {Start, World} from "./messages.js" */
 
 const JPEG_QUALITY = 0.95;
 const FAR_SECONDS = 1e9;

@@ -1,6 +1,6 @@
 // What a client keeps so that its world can go on anywhere: a start, and the requests since.
 
-/** @import {Frame, Problem, Start} from "./connection.js" */
+/** @import {Frame, Problem, Start} from "./messages.js" */
 /**
  * A PlayRequest, and who waits for its answer.
  * @typedef {{id: number, input?: {id: number, prompt: string}, restart?: Start, save?: {}, fork?: {},

@@ -1,6 +1,6 @@
 // The page: turns what the player and the server do into events, and acts on the state that follows.
 
-/** @import {Frame, Opened, Problem, Start, World} from "./connection.js" */
+/** @import {Frame, Opened, Problem, Start, World} from "./messages.js" */
 /** @import {Origin} from "./setup.js" */
 /** @import {Event as PageEvent, Waiting} from "./state.js" */
 import { addressOfCopy, options, takeFragment } from "./address.js";

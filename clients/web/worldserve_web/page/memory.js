@@ -1,6 +1,6 @@
 // What a tab keeps for a reload or Back, and hands to the tab that Fork opens.
 
-/** @import {Start} from "./connection.js" */
+/** @import {Start} from "./messages.js" */
 /** @import {Tally} from "./score.js" */
 /**
  * @typedef {object} Kept

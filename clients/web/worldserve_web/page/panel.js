@@ -1,6 +1,6 @@
 // The live figures: frames a second, and where the time from key to screen goes.
 
-/** @import {Frame} from "./connection.js" */
+/** @import {Frame} from "./messages.js" */
 
 const REFRESH_MS = 250, PRESSES_AVERAGED = 5;
 

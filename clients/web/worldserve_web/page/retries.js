@@ -1,6 +1,6 @@
 // When to try again. The Python client's retries.py has the same rules, and one table tests both.
 
-/** @import {Problem} from "./connection.js" */
+/** @import {Problem} from "./messages.js" */
 
 const OPEN_ATTEMPTS = 8; // without a wait: a balancer gives each to the next replica
 const FIRST_RETRY_MS = 100, LONGEST_RETRY_MS = 1000;

@@ -1,6 +1,6 @@
 // A game's score, which is the model's total reward or else the frames survived, and its named numbers.
 
-/** @import {Frame} from "./connection.js" */
+/** @import {Frame} from "./messages.js" */
 /**
  * All that a score needs to go on in another page.
  * @typedef {{totals: [number, number][], best?: number, endedAt?: number, hasRewards: boolean,

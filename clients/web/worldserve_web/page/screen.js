@@ -1,6 +1,6 @@
 // Decodes frames, and paints them at an even pace.
 
-/** @import {Frame, World} from "./connection.js" */
+/** @import {Frame, World} from "./messages.js" */
 /** @typedef {{frame: Frame, arrived: number, bitmap?: ImageBitmap | null}} Waiting */
 
 const CANVAS_HEIGHT = 768; // enlarged here rather than by CSS, so that clips are crisp too

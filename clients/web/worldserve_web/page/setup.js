@@ -1,6 +1,6 @@
 // What the world is set to, as the server tells it, and the changes that are still on their way.
 
-/** @import {Frame, Opened, Problem, Start} from "./connection.js" */
+/** @import {Frame, Opened, Problem, Start} from "./messages.js" */
 /**
  * @typedef {{kind: "new" | "copy" | "kept"} | {kind: "save" | "pictures", file: string}} Origin
  * @typedef {{id: number, start: Start, origin: Origin, prompt?: string}} Restart `prompt` was waiting.

@@ -1,6 +1,6 @@
 // The page's state machine. It has no effects: main.js feeds it events, and acts on what changes.
 
-/** @import {Problem} from "./connection.js" */
+/** @import {Problem} from "./messages.js" */
 /**
  * The link and the game change apart, so that a game is as it was when a lost link comes back.
  * @typedef {{link: Link, game: Game}} State

@@ -1,6 +1,6 @@
 // Shows the state. Nothing here decides anything.
 
-/** @import {World} from "./connection.js" */
+/** @import {World} from "./messages.js" */
 /** @import {Setup} from "./setup.js" */
 /** @import {State} from "./state.js" */
 import { Recorder } from "./recorder.js";

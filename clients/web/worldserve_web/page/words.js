@@ -1,6 +1,6 @@
 // What the page says about its state, its keys and the player's files.
 
-/** @import {Key, World} from "./connection.js" */
+/** @import {Key, World} from "./messages.js" */
 /** @import {Origin, Setup} from "./setup.js" */
 /** @import {Game, Link} from "./state.js" */
 
