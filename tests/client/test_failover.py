@@ -4,7 +4,6 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.client.scripted import awaits, breaks, draws, opens, says
 from tests.processes import serve_stand_in, wait_until
 from tests.stand_in import told
 from tests.wire import Cable, port_of
@@ -98,25 +97,3 @@ def test_several_addresses_are_tried_in_turn_for_room_and_for_a_fork(server):
         for _ in range(3):
             with worlds[0].fork() as twin:
                 assert twin.seed == 0
-
-
-@pytest.mark.parametrize(
-    ("step_ms", "backups", "save", "replayed"),
-    [(400, True, b"third", [4, 5]), (4, True, b"", [1, 2, 3, 4, 5]), (400, False, b"", [5])],
-)
-def test_lockstep_saves_before_a_replay_would_take_a_second(
-    scripted, step_ms, backups, save, replayed
-):
-    def step(number):
-        frame = draws(number, input_id=number, timings={"model": step_ms * 1000})
-        return awaits("input", count=number), frame
-
-    saved = [awaits("save"), says(saved={"blob": save})] if save else []
-    first = [*step(1), *step(2), *step(3), *saved, *step(4), awaits("input", count=5), breaks()]
-    second = [awaits("input", count=len(replayed)), draws(5, input_id=5)]
-    token, calls = scripted.follow([[opens("a", backups=backups), *first], [opens("b"), *second]])
-    with Client(scripted.address, token=token) as client, client.open() as world:
-        assert [world.step().index for _ in range(5)] == [1, 2, 3, 4, 5]
-    assert calls[1].opening.start.save == save
-    assert [each.input.id for each in calls[1].requests if each.HasField("input")] == replayed
-    assert sum(each.HasField("save") for each in calls[0].requests) == bool(save)

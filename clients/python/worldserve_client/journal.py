@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from worldserve_client.frame import Frame
 from worldserve_client.v1 import world_pb2 as pb
 
-REPLAY_SECONDS = 1.0  # of the device's time; a failover should take under twice that
-
 
 @dataclass
 class Journal:
@@ -20,10 +18,9 @@ class Journal:
     paused: bool = False
     _pieces: list[bytes] = field(default_factory=list)
     _covered: int = 0  # of `applied`, by the backup that is arriving
-    _save_asked_at: int = 0  # the length of `applied` then
 
     def begin(self, start: pb.Start | None) -> None:
-        self.start, self.applied, self._pieces, self._save_asked_at = start, [], [], 0
+        self.start, self.applied, self._pieces = start, [], []
 
     def begin_with_seed(self, start: pb.Start, seed: int) -> None:
         """The server chooses a seed when the start has none."""
@@ -53,14 +50,6 @@ class Journal:
             if 0 < request.input.id <= newest:
                 self.unanswered.remove(request)
                 self.applied.append(request)
-
-    def is_time_to_save(self, step_seconds: float) -> bool:
-        """The server spaces backups by frames, which a slow device takes too long to draw again."""
-        replay_seconds = (len(self.applied) - self._save_asked_at) * step_seconds
-        if self.realtime or replay_seconds < REPLAY_SECONDS or self.awaits("save"):
-            return False
-        self._save_asked_at = len(self.applied)
-        return True
 
     def awaits(self, kind: str) -> bool:
         return any(request.WhichOneof("kind") == kind for request in self.unanswered)

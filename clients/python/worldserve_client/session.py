@@ -243,8 +243,6 @@ class Session:
             # Real-time frames also come while a request waits that may break this stream too.
             if not (self.realtime and self.journal.unanswered):
                 self._setbacks.clear()
-        if self.journal.is_time_to_save(frame.timings.model / 1e6):
-            self.send(pb.PlayRequest(save=pb.Save()), keep=True)
 
     def _attach(self, stream: Stream, opened: pb.Opened) -> None:
         self.state, self._stream, self.opened = State.OPEN, stream, opened

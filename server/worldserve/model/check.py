@@ -1,5 +1,6 @@
 """`worldserve check`: plays a model through the slot interface, and says what to change."""
 
+import math
 import random
 import statistics
 import time
@@ -192,7 +193,7 @@ class _Checks:
         if alone > period:
             raise ModelError(
                 f"{figures}, but real time allows {period * 1e3:.3g} ms: lower fps to "
-                f"{description.frames_per_step / alone:.2g}, make the step cheaper or use a GPU. "
+                f"{math.floor(10 * description.frames_per_step / alone) / 10}, make the step cheaper or use a GPU. "
                 "Lockstep clients work as it is"
             )
         return figures

@@ -157,3 +157,8 @@ def test_a_client_steps_forks_saves_and_starts_from_an_image(preset, controls):
         for each in (world, twin, idle, restored):
             each.close()
         assert "Traceback" not in server.log
+
+
+def test_a_random_atari_world_lasts_long_enough_to_try():
+    model = opened("diamond-atari-tiny")
+    assert not [model.advance([0], [Action()])[0][0] for _ in range(30)][-1].ended

@@ -233,6 +233,7 @@ function restart(changes = {}, origin) {
   const draft = promptBox.takeDraft(); // a save brings its own prompt, which then takes its place
   const start = changes.save ? changes : { ...setup.nextStart, ...(draft && { prompt: draft }), ...changes };
   origin ??= start.images && setup.origin.kind === "pictures" ? setup.origin : { kind: "new" };
+  notice(""); // it was about the old game
   dispatch({ type: "start" }); // first, as it stops the old game
   setup.ask({ id: connection.restart(start), start, origin });
   refresh();
@@ -275,9 +276,9 @@ async function load(file) {
 const fileName = (extension) => `${world?.name}-${painted.index}.${extension}`;
 
 async function save() {
-  const blob = state.link.name === "open" ? await connection.save() : connection.lastStart?.save;
+  const isOpen = state.link.name === "open", blob = isOpen ? await connection.save() : connection.lastStart?.save;
   if (!blob) throw new Error("the server is out of reach, and has sent no backup of this game");
-  download(new Blob([blob.slice()]), fileName("world"));
+  download(new Blob([blob.slice()]), isOpen ? fileName("world") : `${world?.name}-backup.world`);
 }
 
 async function fork() {

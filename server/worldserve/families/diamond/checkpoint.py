@@ -103,6 +103,9 @@ class Checkpoint:
             weights[name] = torch.empty(empty.shape).uniform_(
                 mean - bound, mean + bound, generator=rng
             )
+        if config.rew_end_model:  # one unit votes to go on, or every other step would end the game
+            weights["rew_end_model.head.0.bias"][0] = 8
+            weights["rew_end_model.head.2.weight"][3, 0] = 1
         fill(networks, weights)
         starts = {
             name: torch.randint(256, (RANDOM_STARTS, *shape), generator=rng, dtype=torch.uint8)
