@@ -67,9 +67,5 @@ def explain(error: BaseException) -> str:
     """One line for a failed read; pydantic's own text spans many."""
     if not isinstance(error, ValidationError):
         return " ".join(str(error).split())
-    return "; ".join(
-        f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(
-            ": "
-        )
-        for problem in error.errors()
-    )
+    problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+    return "; ".join(each.removeprefix(": ").replace("Value error, ", "", 1) for each in problems)

@@ -191,9 +191,10 @@ class _Checks:
             f"in batches of {model.max_batch}" + (f" ({model.runs_on})" if model.runs_on else "")
         )
         if alone > period:
+            fps = math.floor(10 * description.frames_per_step / alone) / 10
             raise ModelError(
                 f"{figures}, but real time allows {period * 1e3:.3g} ms: lower fps to "
-                f"{math.floor(10 * description.frames_per_step / alone) / 10}, make the step cheaper or use a GPU. "
+                f"{fps}, make the step cheaper or use a GPU. "
                 "Lockstep clients work as it is"
             )
         return figures
