@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from worldserve_client import Client
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# A shell ignores SIGINT for what it runs in the background, and our child processes would too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
