@@ -42,7 +42,7 @@ def test_a_file_that_is_still_growing_is_not_taken(file):
         assert digest(TWO) in tokens.labels
 
 
-@pytest.mark.parametrize("text", [f"{ONE} {'a' * 48}", f"{ONE} {TWO}\n{TWO}", f"{ONE} two words"])
+@pytest.mark.parametrize("text", [f"{ONE} {'a' * 48}", f"{ONE} {TWO}", f"{ONE} two words"])
 def test_a_label_cannot_be_a_token(file, text):
     file.write_text(text)
     with pytest.raises(WorldserveError, match="label"):

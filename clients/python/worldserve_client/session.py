@@ -117,7 +117,16 @@ class Session:
 
     async def read(self) -> None:
         """Take in one response, or resume the world."""
-        if self.state is State.LOST:
+        journal = self.journal
+        if (
+            self._stands_aside
+            and journal.start
+            and journal.awaits("save")
+            and not journal.awaits("restart")
+        ):
+            saved = pb.PlayResponse(saved=pb.Saved(blob=journal.start.save))  # sent as it left
+            self._answer(journal.answer("save").id, saved)
+        elif self.state is State.LOST:
             await self._wait_until_wanted()
             await self._resume()
         elif self.state is not State.OPEN:
@@ -162,9 +171,8 @@ class Session:
 
     async def _wait_until_wanted(self) -> None:
         """Paused worlds that came straight back would take the slots from each other in turn."""
-        was_set_aside = isinstance(self._cause, WorldTimeoutError) and self._cause.retry_seconds
         began, timeout = time.monotonic(), self._dialer.timeout
-        while was_set_aside and self.journal.paused and not self._answers:
+        while self._stands_aside and not self._answers:
             if timeout is not None and time.monotonic() - began > timeout:
                 raise timed_out(timeout)
             await self._dialer.connection.sleep(UNPAUSE_SECONDS)
@@ -322,6 +330,13 @@ class Session:
         if self.realtime and self._credits_owed >= self._credit_window // 2:
             self.send(pb.PlayRequest(credit=self._credits_owed))
             self._credits_owed = 0
+
+    @property
+    def _stands_aside(self) -> bool:
+        """Paused, and without the slot that it gave up to a player."""
+        if self.state is not State.LOST or not self.journal.paused:
+            return False
+        return isinstance(self._cause, WorldTimeoutError) and bool(self._cause.retry_seconds)
 
     @property
     def _credit_window(self) -> int:

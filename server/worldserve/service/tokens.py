@@ -8,9 +8,8 @@ from pathlib import Path
 from worldserve.errors import WorldserveError, explain
 
 _TOKEN = re.compile(r"[!-~]{16,256}")
-_LABEL = re.compile(
-    r"[\w.@-]{1,31}", re.ASCII
-)  # too short for a generated token, put there in error
+# Shorter than any token, so that one which is put there in error is never shown.
+_LABEL = re.compile(r"[\w.@-]{1,15}", re.ASCII)
 UNLABELLED = "unlabelled"
 
 log = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ class Tokens:
     def _read(self) -> str:
         assert self._file
         try:
-            return self._file.read_text("utf-8-sig")
+            return self._file.read_text("utf-8-sig", "replace")  # a comment may be in any encoding
         except (OSError, ValueError) as error:
             raise WorldserveError(
                 f"cannot read tokens from {self._file}: {explain(error)}"
@@ -76,16 +75,14 @@ class Tokens:
         labels = self._fixed | {
             digest(_checked(token)): label[0] if label else UNLABELLED for token, *label in listed
         }
-        if not all(
-            _LABEL.fullmatch(each) and digest(each) not in labels for each in labels.values()
-        ):
-            raise WorldserveError(
-                "a token's label must be up to 31 letters, digits or any of ._@-, and not a token"
-            )
+        if not all(map(_LABEL.fullmatch, labels.values())):
+            raise WorldserveError("a token's label must be up to 15 letters, digits or any of ._@-")
         return labels
 
 
 def _checked(token: str) -> str:
     if not _TOKEN.fullmatch(token):
-        raise WorldserveError("a token must be 16 to 256 ASCII characters, with no spaces")
+        raise WorldserveError(
+            "a token must be 16 to 256 ASCII characters, with no spaces, saved as UTF-8"
+        )
     return token

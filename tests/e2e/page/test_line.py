@@ -102,3 +102,22 @@ def test_a_player_gives_way_and_keeps_the_game(visit, slots, flags, env, words, 
             in_state(page, state)
             shoot(page, f"gave-way-{state}")
         come_back(page, seed, survived(page))
+
+
+@pytest.mark.parametrize("button", ["pause", "restart", "fork"])
+def test_the_buttons_bring_back_a_world_that_was_set_aside(visit, button):
+    with one_seat(1) as server, Client(server.address) as client:
+        page = visit(f"{server.url}?codec=png")
+        seed = play(page)["seed"]
+        pause(page)
+        with client.open(realtime=True, wait_seconds=30) as other:
+            other.receive()
+        wait_until(lambda: server.metric("worldserve_sessions") == 0)
+        if button == "fork":
+            with page.context.expect_page() as opening:
+                page.click("#fork")
+            assert until_told(opening.value, seed=seed)["index"] >= 5
+            return
+        page.evaluate("told = []")
+        page.click(f"#{button}")
+        until_told(page, **({"index": 0} if button == "restart" else {"seed": seed}))

@@ -13,7 +13,7 @@ import { Recorder } from "./recorder.js";
 import { Score } from "./score.js";
 import { Screen } from "./screen.js";
 import { Setup } from "./setup.js";
-import { firstState, nextState, shown } from "./state.js";
+import { firstState, isAtHand, nextState, shown } from "./state.js";
 import { describe, element, notice, promptBox, render } from "./view.js";
 import { GAVE_WAY, YOUR_TURN, badFile } from "./words.js";
 
@@ -199,6 +199,11 @@ function connect() {
   connection.connect();
 }
 
+/** What is asked of a world that was set aside waits until it is back. */
+function bringBack() {
+  if (state.link.name === "aside") connect();
+}
+
 /** @param {string} token */
 function logIn(token) {
   sessionStorage.token = connection.token = token;
@@ -235,6 +240,7 @@ function restart(changes = {}, origin) {
   origin ??= start.images && setup.origin.kind === "pictures" ? setup.origin : { kind: "new" };
   notice(""); // it was about the old game
   dispatch({ type: "start" }); // first, as it stops the old game
+  bringBack();
   setup.ask({ id: connection.restart(start), start, origin });
   refresh();
 }
@@ -257,7 +263,7 @@ function changePrompt(prompt) {
 /** @param {File | undefined} file A save, or a picture or video to start from. */
 async function load(file) {
   if (!file) return;
-  if (!world || state.link.name !== "open" || state.game.name === "reading") {
+  if (!world || !isAtHand(state) || state.game.name === "reading") {
     return notice(`“${file.name}” was not used. Try again when the world is ready.`);
   }
   const read = (/** @type {number | undefined} */ progress = undefined) => dispatch({ type: "read", file: file.name, progress });
@@ -283,6 +289,7 @@ async function save() {
 
 async function fork() {
   pause();
+  bringBack();
   // With no slot for a copy, the new tab finds none by its token, and goes on from the save.
   const forkToken = await connection.fork().catch(async (error) => {
     if (error.code !== "RESOURCE_EXHAUSTED") throw error;

@@ -36,8 +36,11 @@ export const firstState = (isUnderWay) => ({
   game: isUnderWay ? PAUSED : READY,
 });
 
+/** @param {State} state Whether the world is open, or comes back as soon as it is wanted. */
+export const isAtHand = ({ link }) => link.name === "open" || link.name === "aside";
+
 /** @param {State} state What the player sees: the game, unless the link is in the way. */
-export const shown = ({ link, game }) => (link.name === "open" || link.name === "aside" ? game : link);
+export const shown = (state) => (isAtHand(state) ? state.game : state.link);
 
 /**
  * An event that means nothing in this state leaves it as it is.

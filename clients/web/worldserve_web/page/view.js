@@ -4,7 +4,7 @@
 /** @import {Setup} from "./setup.js" */
 /** @import {State} from "./state.js" */
 import { Recorder } from "./recorder.js";
-import { shown } from "./state.js";
+import { isAtHand, shown } from "./state.js";
 import * as words from "./words.js";
 
 const NOTICE_MS = 8000;
@@ -55,7 +55,7 @@ export function render(state, { world, setup, score, isRecording }) {
   write("record", isRecording ? "Stop clip" : "Record clip");
   // What is already in this tab can be written to a file without a server.
   const worksAlone = { save: Boolean(world), record: isRecording };
-  const isFree = state.link.name === "open" && now.name !== "reading";
+  const isFree = isAtHand(state) && now.name !== "reading";
   for (const control of element("actions").elements) {
     control.disabled = !isFree && !worksAlone[/** @type {keyof worksAlone} */ (control.id)];
   }
