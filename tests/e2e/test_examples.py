@@ -82,9 +82,10 @@ def test_the_proto_file_is_clean_and_its_stubs_are_current(node_folder, tmp_path
         tmp_path / "set.binpb",
     )
     (built,) = FileDescriptorSet.FromString((tmp_path / "set.binpb").read_bytes()).file
-    for message in built.message_type:
-        for field in message.field:
-            field.ClearField("json_name")
+    for outer in built.message_type:
+        for message in (outer, *outer.nested_type):  # a map has a nested type
+            for field in message.field:
+                field.ClearField("json_name")
     assert built == FileDescriptorProto.FromString(DESCRIPTOR.serialized_pb), "run make protos"
 
 
