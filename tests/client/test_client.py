@@ -18,6 +18,7 @@ from worldserve_client import (
 )
 
 
+@pytest.mark.slow
 def test_the_public_example(mini):
     with Client(mini.address) as client, client.open(seed=7, codec="png") as world:
         frame = world.step(keys=["flap"])
@@ -63,6 +64,7 @@ def test_a_control_that_the_world_lacks_is_refused_and_it_goes_on(mini):
         assert world.step("flap").index == 1
 
 
+@pytest.mark.slow
 def test_real_time_taps_holds_pauses_and_restarts(client):
     world = client.open(realtime=True, codec="raw")
     world.send(["left"])
@@ -76,6 +78,7 @@ def test_real_time_taps_holds_pauses_and_restarts(client):
         assert [world.receive().index for _ in range(3)] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_wait_that_times_out_leaves_the_world_usable(server):
     with Client(server.address, timeout=1) as client, client.open(realtime=True) as world:
         world.pause()
@@ -133,6 +136,7 @@ def test_an_input_applies_exactly_once_across_a_dropped_connection(server, lost)
         assert world.step().index == 2
 
 
+@pytest.mark.slow
 def test_real_time_resumes_with_its_keys_held(server):
     with Cable(port_of(server.address)) as cable, Client(cable.address) as client:
         world = client.open(seed=8, realtime=True, codec="raw")
@@ -144,6 +148,7 @@ def test_real_time_resumes_with_its_keys_held(server):
     assert told(frames[-1].image).items() >= {"seed": 8, "keys": ["left"]}.items()
 
 
+@pytest.mark.slow
 def test_asyncio(server):
     async def main():
         async with AsyncClient(server.address) as client:
@@ -179,6 +184,7 @@ def test_frames_lost_from_a_pipeline_are_owned_up_to(server):
         assert (world.receive().index, world.step().index) == (3, 4)
 
 
+@pytest.mark.slow
 def test_asyncio_resumes_whenever_the_cut_comes_and_after_a_cancelled_wait(server):
     async def main(cable):
         async with AsyncClient(cable.address) as client, await client.open() as world:

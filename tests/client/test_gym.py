@@ -25,6 +25,7 @@ def test_gymnasiums_own_checker(mini):
         check_env(env.unwrapped)
 
 
+@pytest.mark.slow
 def test_reward_and_termination_follow_the_worlds_rules(mini):
     with WorldEnv(mini.address) as env:
         env.reset(seed=0)

@@ -48,6 +48,7 @@ def interrupt_everywhere(call):
 
 
 @pytest.mark.parametrize("name", ["step", "restart", "save", "refused step"])
+@pytest.mark.slow
 def test_ctrl_c_at_any_line_of_a_blocking_call(client, name):
     world = client.open(seed=1, codec="raw")
 
@@ -69,6 +70,7 @@ def test_ctrl_c_at_any_line_of_a_blocking_call(client, name):
 
 
 @pytest.mark.parametrize("name", ["step", "reset"])
+@pytest.mark.slow
 def test_ctrl_c_at_any_line_of_an_environment(server, name):
     with WorldEnv(server.address) as env:
         call = env.reset if name == "reset" else lambda: env.step(1)
@@ -77,6 +79,7 @@ def test_ctrl_c_at_any_line_of_an_environment(server, name):
     assert seen == [["left"]] * len(seen)
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_line_of_a_vector_step(server):
     with closing(WorldVectorEnv(2, server.address)) as envs:
         seen = [
@@ -102,6 +105,7 @@ def test_ctrl_c_ends_a_wait_at_once(server, client, tmp_path):
     assert world.step().index == 2
 
 
+@pytest.mark.slow
 def test_a_step_that_timed_out_is_there_until_the_next_input(server, tmp_path):
     with Client(server.address, timeout=1) as client, client.open(codec="raw") as world:
         for index, is_followed in ((1, False), (3, True)):
@@ -126,6 +130,7 @@ def test_a_step_that_timed_out_is_there_until_the_next_input(server, tmp_path):
         ("fork", {}, 2),
     ],
 )
+@pytest.mark.slow
 def test_a_cancelled_call_answers_no_later_one(server, name, arguments, index):
     async def main():
         async with AsyncClient(server.address) as client, await client.open(codec="raw") as world:
@@ -144,6 +149,7 @@ def test_a_cancelled_call_answers_no_later_one(server, name, arguments, index):
     asyncio.run(main())
 
 
+@pytest.mark.slow
 def test_a_wait_that_times_out_within_a_step_loses_none_of_its_frames(scripted):
     first, last = draws(1, input_id=1, remaining=1), draws(2, input_id=1)
     token, _ = scripted.follow([[opens("a"), awaits("input"), first, awaits("pause"), last]])

@@ -11,6 +11,8 @@ from tests.processes import fetch, figures, free_port, serve_stand_in
 from tests.programs import need
 from worldserve_client import AccessDeniedError, Client, rpc
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "a-token-for-these-tests"
 
 

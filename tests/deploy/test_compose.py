@@ -12,6 +12,8 @@ import yaml
 from tests.deploy.tools import ROOT, Stack, attempt, compose, mock
 from tests.processes import environment
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stack(tmp_path):

@@ -18,6 +18,8 @@ from tests.processes import Process, free_port
 from tests.programs import need
 from worldserve_client import Client
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "a-token-for-these-tests"
 NEEDS_ROOT = ("apt-get ", "useradd ")
 

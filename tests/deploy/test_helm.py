@@ -15,6 +15,8 @@ from tests.processes import Process, fetch, free_port, is_listening
 from tests.programs import need
 from worldserve_client import AccessDeniedError, Client
 
+pytestmark = pytest.mark.slow
+
 EVERYTHING = {
     "imagePullSecrets": [{"name": "registry"}],
     "replicas": {

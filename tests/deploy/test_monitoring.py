@@ -16,6 +16,8 @@ from tests.processes import fetch, free_port, serve_stand_in, wait_until
 from tests.programs import need
 from worldserve_client import AccessDeniedError, Client
 
+pytestmark = pytest.mark.slow
+
 RULES = DEPLOY / "helm/monitoring/rules.yaml"
 RULE_TESTS = Path(__file__).with_name("rules_test.yaml")
 

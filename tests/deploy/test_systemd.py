@@ -12,6 +12,8 @@ from tests.processes import Process, environment, free_port
 from tests.programs import need
 from worldserve_client import Client
 
+pytestmark = pytest.mark.slow
+
 SERVER, TOKEN = "worldserve@.service", "worldserve-token.service"
 
 

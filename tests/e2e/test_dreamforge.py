@@ -15,6 +15,8 @@ from worldserve.families.wan.checkpoint import Checkpoint
 from worldserve.families.wan.presets import PRESETS
 from worldserve_client import Client, WorldError
 
+pytestmark = pytest.mark.slow
+
 FORWARD, THIRD_PERSON, YAW = 0, 5, 7  # columns of an action row
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from tests.programs import need
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "clients/examples"
 

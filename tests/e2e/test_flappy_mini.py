@@ -8,6 +8,8 @@ from tests.processes import figures, run
 from worldserve.recording.flappy import sight
 from worldserve_client import Client
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_tap_lifts_the_bird_at_once_and_never_tapping_ends_the_game(mini, seed):

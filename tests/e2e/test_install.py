@@ -89,6 +89,8 @@ def test_serving_needs_no_training_package():
 import sys
 import worldserve.cli, worldserve.gateway.process, worldserve.model.registry
 import worldserve.service.server
+
+pytestmark = pytest.mark.slow
 exit(bool({"gymnasium", "pygame", "av"} & set(sys.modules)))
 """
     call(sys.executable, "-c", code)

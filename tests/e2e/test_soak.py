@@ -1,4 +1,8 @@
+import pytest
+
 from tests.e2e.soak import SLOTS, soak
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_short_soak():

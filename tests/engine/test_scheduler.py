@@ -73,6 +73,7 @@ class Simulation:
 
 @settings(max_examples=25)
 @given(st.floats(0, 0.006), st.floats(0.0004, 0.006), st.integers(0, 12))
+@pytest.mark.slow
 def test_everyone_admitted_is_on_time_beside_greedy_lockstep_clients(fixed, each, greedy):
     sim = Simulation(slots=200, fixed=fixed, each=each)
     for _ in range(greedy):

@@ -150,6 +150,7 @@ def test_a_limit_for_each_token_does_not_cap_an_open_server():
 
 
 @given(st.integers(), st.integers(1, 3), st.integers(0, 3))
+@pytest.mark.slow
 def test_any_history_keeps_the_lines_promises(seed, seats, spare_slots):
     rng, tickets = random.Random(seed), []
     hall = Hall(seats, slots=seats + spare_slots, most_waiting=4, turn_seconds=90)

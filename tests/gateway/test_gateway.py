@@ -15,6 +15,7 @@ from worldserve_client import Client
 from worldserve_client.v1 import world_pb2 as pb
 
 
+@pytest.mark.slow
 def test_a_gateway_alone_relays_to_its_server(server):
     with Process([*WORLDSERVE, "gateway", "--port", 0, "--server", server.address]) as gateway:
         assert fetch(f"{gateway.url}readyz") == (200, "ready\n")
@@ -26,6 +27,7 @@ def test_a_gateway_alone_relays_to_its_server(server):
         assert "worldserve_sessions" not in fetch(f"{gateway.url}metrics")[1]
 
 
+@pytest.mark.slow
 def test_a_gateway_passes_over_replicas_that_are_dead_or_full(server):
     with serve_stand_in("--max-sessions", 1) as full, Client(full.address) as client:
         _taken = client.open()
@@ -44,6 +46,7 @@ def test_a_gateway_passes_over_replicas_that_are_dead_or_full(server):
             assert (refusal.code, refusal.attempts) == ("RESOURCE_EXHAUSTED", 3)
 
 
+@pytest.mark.slow
 def test_a_gateway_gives_up_on_a_replica_that_never_answers():
     with (
         socket.create_server(("127.0.0.1", 0)) as mute,

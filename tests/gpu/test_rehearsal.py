@@ -3,7 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.gpu.check import parts
+
+pytestmark = pytest.mark.slow
 
 
 def test_gpu_check_runs_whole_at_tiny_size(tmp_path):

@@ -82,6 +82,7 @@ def test_a_base_frame_is_322_gflop():
     assert frame_flops(PRESETS["flappy-base"]) == pytest.approx(322e9, rel=0.01)
 
 
+@pytest.mark.slow
 def test_bench_reports_its_ratios():
     result = figures("bench", "tiny", "--seconds", 0, "--no-compile", "--device", "cpu")
     assert [row["batch"] for row in result["batches"]] == [1, 2, 4, 8, 12]
@@ -90,6 +91,7 @@ def test_bench_reports_its_ratios():
 
 
 @pytest.mark.parametrize("route", ["address", "url"])
+@pytest.mark.slow
 def test_load_with_churn_writes_its_report(server, tmp_path, route):
     flags = "--sessions", 2, "--seconds", 2, "--ramp", 0.1, "--churn", 1, "--min-on-time", 0.01
     result = figures("load", getattr(server, route), *flags, "--report", tmp_path)
@@ -99,6 +101,7 @@ def test_load_with_churn_writes_its_report(server, tmp_path, route):
     assert (tmp_path / "load.png").stat().st_size > 5000
 
 
+@pytest.mark.slow
 def test_load_counts_refused_players_against_the_target(server, tmp_path):
     result = run(
         "load",

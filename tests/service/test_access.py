@@ -15,6 +15,7 @@ ONE, TWO = "first-secret-0123456789", "second/secret+0123456789=="
 
 
 @pytest.mark.parametrize("command", [["serve", *TINY], ["gateway"]])
+@pytest.mark.slow
 def test_a_public_address_needs_a_token_or_a_flag(command):
     result = run(*command, "--host", "0.0.0.0")
     assert result.returncode == 1
@@ -40,6 +41,7 @@ def test_a_useless_token_file_never_opens_the_server(tmp_path, text, cause):
         Access.configure("127.0.0.1", None, tmp_path / "tokens", open_access=False)
 
 
+@pytest.mark.slow
 def test_tokens_guard_both_transports_and_reach_no_log(tmp_path):
     (tmp_path / "tokens").write_text(TWO)
     flags = "--token-file", tmp_path / "tokens", "--sessions-per-token", 2
@@ -68,6 +70,7 @@ def test_tokens_guard_both_transports_and_reach_no_log(tmp_path):
         assert len({entry["session"] for entry in entries if "session" in entry}) == 2
 
 
+@pytest.mark.slow
 def test_tls_on_both_ports(tmp_path):
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     subprocess.run(
@@ -107,6 +110,7 @@ def test_tls_on_both_ports(tmp_path):
 @pytest.mark.parametrize(
     "origin", ["https://elsewhere.example", "null", "http://127.0.0.1:1", "http://["]
 )
+@pytest.mark.slow
 def test_other_sites_pages_are_turned_away(server, origin):
     with pytest.raises(InvalidStatus, match="403"):
         RawSocket(server, origin=origin)

@@ -83,6 +83,7 @@ def test_by_default_a_video_world_is_soon_backed_up_at_every_step(size, fps, ste
     assert backups.every <= 12
 
 
+@pytest.mark.slow
 def test_a_backup_is_of_the_frame_before_it_and_a_hand_over_frees_the_slot(server):
     with RawGrpc(server) as stream, RawGrpc(server) as heir:
         assert stream.open(mode=pb.MODE_REALTIME, credit=20, backups=True).opened.backups

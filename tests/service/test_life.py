@@ -23,6 +23,8 @@ from tests.wire import Cable, RawGrpc, RawSocket, port_of
 from worldserve_client import Client, ConnectionLostError, ServerFullError
 from worldserve_client.v1 import world_pb2 as pb
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_is_alive_but_not_ready_until_warm_up_ends():
     port, grpc_port = free_port(), free_port()

@@ -53,6 +53,7 @@ def test_health_and_reflection(server):
         assert "Play" in [method.name for method in methods]
 
 
+@pytest.mark.slow
 def test_lockstep_applies_each_input_to_its_own_frame(connect):
     stream = connect()
     opened = stream.open(start={"seed": 7}).opened
@@ -67,6 +68,7 @@ def test_lockstep_applies_each_input_to_its_own_frame(connect):
     assert stream.receive() is None
 
 
+@pytest.mark.slow
 def test_real_time_keeps_a_tap_and_a_held_key_and_honours_credit(connect):
     stream = connect()
     stream.open(mode=pb.MODE_REALTIME)
@@ -97,6 +99,7 @@ def test_real_time_keeps_a_tap_and_a_held_key_and_honours_credit(connect):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_a_refused_request_names_its_cause_and_the_session_goes_on(
     connect, bystander, request_, cause
 ):
@@ -121,6 +124,7 @@ def test_a_refused_request_names_its_cause_and_the_session_goes_on(
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_a_bad_first_message_gets_one_clear_error(connect, bystander, data, code, cause):
     stream = connect()
     stream.send_bytes(data if isinstance(data, bytes) else data.SerializeToString())
@@ -129,6 +133,7 @@ def test_a_bad_first_message_gets_one_clear_error(connect, bystander, data, code
     assert cause in failed.message
 
 
+@pytest.mark.slow
 def test_an_oversized_message_is_refused(connect, bystander):
     stream = connect()
     stream.send_bytes(bytes(rpc.MAX_REQUEST_BYTES + 1))
@@ -139,6 +144,7 @@ def test_an_oversized_message_is_refused(connect, bystander):
         assert stream.socket.close_code in (1009, 1006)
 
 
+@pytest.mark.slow
 def test_a_flood_of_inputs_ends_only_its_own_session(connect, bystander):
     stream = connect()
     stream.open(mode=pb.MODE_REALTIME)
@@ -162,6 +168,7 @@ def test_random_bytes_harm_nothing(server, bystander):
     run()
 
 
+@pytest.mark.slow
 def test_a_full_server_refuses_with_a_hint_and_a_clean_close_frees_the_slot(connect):
     seated = [connect() for _ in range(4)]
     assert all(stream.open(resumable=True).HasField("opened") for stream in seated)
@@ -172,6 +179,7 @@ def test_a_full_server_refuses_with_a_hint_and_a_clean_close_frees_the_slot(conn
     assert connect().open().HasField("opened")
 
 
+@pytest.mark.slow
 def test_a_dropped_world_resumes_exactly_and_can_be_taken_over(connect, server):
     first = connect()
     token = first.open(resumable=True).opened.world_token
@@ -187,6 +195,7 @@ def test_a_dropped_world_resumes_exactly_and_can_be_taken_over(connect, server):
     assert token not in server.log
 
 
+@pytest.mark.slow
 def test_a_world_that_is_not_finite_ends_alone(connect, bystander):
     stream = connect()
     stream.open()
@@ -203,6 +212,7 @@ def test_a_half_close_is_answered_to_the_end(server):
         assert stream.receive() is None
 
 
+@pytest.mark.slow
 def test_a_stream_that_says_nothing_holds_no_slot(connect, server):
     for _ in range(6):
         connect()
@@ -210,6 +220,7 @@ def test_a_stream_that_says_nothing_holds_no_slot(connect, server):
     assert server.playing() == 1
 
 
+@pytest.mark.slow
 def test_a_reader_that_stalls_stops_only_its_own_world(connect, server, client):
     stalled = connect()
     stalled.open(mode=pb.MODE_REALTIME, credit=3)

@@ -2,6 +2,7 @@
 
 import zlib
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -15,6 +16,8 @@ from hypothesis.stateful import (
 from tests.processes import wait_until
 from tests.wire import RawGrpc, RawSocket, content
 from worldserve_client import Client
+
+pytestmark = pytest.mark.slow
 
 SLOTS = 4
 TRANSPORTS, PICKS = st.sampled_from([RawGrpc, RawSocket]), st.integers(0, 99)

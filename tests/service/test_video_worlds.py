@@ -18,6 +18,8 @@ from worldserve_client import AsyncClient, Client, InvalidRequestError, WorldErr
 from worldserve_client.gym import WorldEnv, WorldVectorEnv
 from worldserve_client.v1 import world_pb2 as pb
 
+pytestmark = pytest.mark.slow
+
 FPS = 50
 
 

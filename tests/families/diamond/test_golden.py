@@ -109,6 +109,7 @@ def check_rollout(golden, pictures, forced):
         *(pytest.param(case, "winograd", marks=pytest.mark.slow) for case in CASES),
     ],
 )
+@pytest.mark.slow
 def test_rollouts_through_the_engine_alone_and_batched(case, path, device, monkeypatch):
     if path == "compiled":
         torch.compiler.reset()
@@ -169,6 +170,7 @@ def test_single_passes(case, name, path, device):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_the_first_pass_of_each_forced_frame(case):
     golden, runtime = prepare(case, "eager", torch.device("cpu"))
     slots = TensorSlots(model := golden.replaying_model(), runtime, 1)

@@ -143,6 +143,7 @@ def without(part):
         (["game=Breakout"], BREAKOUT, edit(BREAKOUT, lambda w: {k: w[k] / 0 for k in w}), "finite"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_atari_import_says_why(changes, file, damage, words, repo, tmp_path):
     if damage:
         damage(repo)
@@ -164,6 +165,7 @@ def test_a_wrong_atari_import_says_why(changes, file, damage, words, repo, tmp_p
         (cut_short(CSGO), "cannot read"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_csgo_import_says_why(damage, words, repo, tmp_path):
     damage(repo)
     with pytest.raises(WorldserveError, match=words):

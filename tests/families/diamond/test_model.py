@@ -110,6 +110,7 @@ def with_state_bytes(blob, byte):
 
 
 @pytest.mark.parametrize("byte", [1, 0x7F, 0x80, 0xFF])
+@pytest.mark.slow
 def test_an_edited_save_is_refused_or_plays_on(byte):
     atari, csgo = map(opened, TINY)
     with pytest.raises(BadInputError, match="an action that Breakout does not have"):

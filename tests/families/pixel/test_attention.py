@@ -104,6 +104,7 @@ def check_shelve_kernel(device):
         torch.testing.assert_close(*results)
 
 
+@pytest.mark.slow
 def test_the_triton_kernels(device):
     pytest.importorskip("triton")
     if runs_triton(device):

@@ -86,6 +86,7 @@ def test_the_reference(golden):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.slow
 def test_the_engine_with_sessions_of_different_ages(golden, device, compiled):
     torch.compiler.reset()
     model = PixelModel(

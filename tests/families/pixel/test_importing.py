@@ -20,6 +20,8 @@ from worldserve.recording.dreamer4 import Dreamer4Task
 from worldserve.recording.episodes import read_recording
 from worldserve.runtime.torch_files import read_tensors
 
+pytestmark = pytest.mark.slow
+
 SOURCE = small_checkpoint(size=128, patch=8, depth=2)
 OURS = SOURCE.network.state_dict()
 RENAMES = {

@@ -51,6 +51,7 @@ def test_bytes_survive_the_trip_through_tokens():
     assert torch.equal(to_images(to_tokens(images, 4), 4), images)
 
 
+@pytest.mark.slow
 def test_batched_equals_alone_as_sessions_join_and_leave(model):
     alone = {}
     for seed in range(3):

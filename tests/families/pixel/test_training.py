@@ -24,6 +24,8 @@ from worldserve.recording.games import game_for
 from worldserve.runtime.device import Runtime
 from worldserve.worlds.flappy import FLAPPY
 
+pytestmark = pytest.mark.slow
+
 CPU = Runtime(torch.device("cpu"))
 QUICK = ["--recipe", "tiny", "--no-compile", "--device", "cpu"]
 # The published stages, on a network that a CPU trains in latent_frames.
@@ -201,7 +203,6 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.slow
 def test_a_run_killed_at_any_point_of_any_save_ends_with_the_same_files(tmp_path, monkeypatch):
     recipe = find_recipe(str(STORED / "recipe.json")).model_copy(update={"steps": 2})
     monkeypatch.setattr(f"{Run.__module__}.STEPS_PER_REPORT", 1)
@@ -238,7 +239,6 @@ def test_a_run_killed_at_any_point_of_any_save_ends_with_the_same_files(tmp_path
     assert (train(whole), renames) == ([], [])
 
 
-@pytest.mark.slow
 def test_the_command_finishes_a_last_save_and_only_then_calls_the_run_finished(tmp_path):
     recipe = STORED / "recipe.json"
     short = find_recipe(str(recipe)).model_copy(update={"steps": 1})

@@ -29,6 +29,7 @@ def whole_encode(vae, frames):
 @torch.no_grad()
 @pytest.mark.parametrize("decoder", ["tiny", "vae"])
 @pytest.mark.parametrize("start_frames", [0, 5])
+@pytest.mark.slow
 def test_streamed_decoding_equals_whole_clip_decoding(decoder, start_frames, device):
     checkpoint = small_checkpoint(decoder=decoder)
     model = WanModel(checkpoint, Runtime(device), slots=1)
@@ -48,6 +49,7 @@ def test_streamed_decoding_equals_whole_clip_decoding(decoder, start_frames, dev
 
 
 @pytest.mark.parametrize(("given", "used"), [(1, 1), (4, 1), (11, 9), (33, 33)])
+@pytest.mark.slow
 def test_a_videos_last_frames_become_clean_history(given, used, device):
     checkpoint, video = small_checkpoint(), pictures(given)
     model = WanModel(checkpoint, Runtime(device), slots=1)
@@ -58,6 +60,7 @@ def test_a_videos_last_frames_become_clean_history(given, used, device):
     assert len(play(model, 0, [WALK])[1]) == 12
 
 
+@pytest.mark.slow
 def test_the_condition_is_the_image_and_then_grey_for_ever(device):
     checkpoint, (image,) = small_checkpoint("matrix-game-universal"), pictures(1)
     model = WanModel(checkpoint, Runtime(device), slots=1)

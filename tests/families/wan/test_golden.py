@@ -72,6 +72,7 @@ def error_of(case, drawn):
 
 @pytest.mark.parametrize("seeds", [[0], [1, 0, 2]], ids=["alone", "batched"])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_each_case_through_the_engine(name, seeds, device, drawn):
     case = Case(*name.split("/"))
     sizes = play_in_the_engine(case, case.model(Runtime(device), len(seeds)), seeds, drawn)
@@ -82,6 +83,7 @@ def test_each_case_through_the_engine(name, seeds, device, drawn):
 
 
 @pytest.mark.parametrize("name", ["longlive/slot_rope", "matrix_game_universal"])
+@pytest.mark.slow
 def test_compiled_and_batched_with_nothing_compiled_after_warm_up(name, device, drawn):
     torch.compiler.reset()
     case, stats = Case(*name.split("/")), torch._dynamo.utils.counters["stats"]
@@ -98,6 +100,7 @@ def test_compiled_and_batched_with_nothing_compiled_after_warm_up(name, device, 
     [({"dtype": torch.bfloat16}, 1e-3, 0.03), ({"fp8_shelf": True}, 1e-3, 0.03)],
     ids=["bf16", "fp8 shelf"],
 )
+@pytest.mark.slow
 def test_narrow_numbers_cost_a_little(name, options, least, most, device, drawn):
     case = Case(*name.split("/"))
     play_in_the_engine(case, case.model(Runtime(device, **options), 1), [0], drawn)
@@ -105,6 +108,7 @@ def test_narrow_numbers_cost_a_little(name, options, least, most, device, drawn)
 
 
 @pytest.mark.parametrize(("together", "fast"), [(1, False), (3, False), (9, False), (3, True)])
+@pytest.mark.slow
 def test_the_tiny_decoder_streams(together, fast, device):
     tensors, stated = read("taehv")
     decoder = TinyDecoder(stated["widths"]).to(device)

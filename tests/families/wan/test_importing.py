@@ -19,6 +19,8 @@ from worldserve.families.wan.published import PUBLISHED
 from worldserve.model.registry import load_model
 from worldserve.runtime.device import Runtime
 
+pytestmark = pytest.mark.slow
+
 CPU = Runtime(torch.device("cpu"))
 
 

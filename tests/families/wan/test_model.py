@@ -59,6 +59,7 @@ def test_a_fresh_world_gives_9_frames_and_then_12_a_step(model):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_every_input_shapes_the_world_and_nothing_else_does(model, change):
     start, action = dict(change), change.get("action", Action())
     start.pop("action", None)
@@ -69,6 +70,7 @@ def test_every_input_shapes_the_world_and_nothing_else_does(model, change):
 
 
 @pytest.mark.parametrize("decoder", ["tiny", "vae"])
+@pytest.mark.slow
 def test_a_fork_is_exact_and_independent(decoder, device):
     model = WanModel(small_checkpoint(decoder=decoder, last_position=11), Runtime(device), slots=3)
     begin(model, 0, images=pictures(5))
@@ -89,6 +91,7 @@ def test_a_fork_is_exact_and_independent(decoder, device):
         ("matrix-game-universal", {"images": pictures(1)}, 2),
     ],
 )
+@pytest.mark.slow
 def test_a_save_goes_on_as_it_would_have_until_frames_leave_the_window(
     preset, start, steps, device
 ):
@@ -107,6 +110,7 @@ def test_a_save_goes_on_as_it_would_have_until_frames_leave_the_window(
 
 
 @pytest.mark.parametrize("changes", [{}, {"keeps_sink": False}, {"last_position": 11}])
+@pytest.mark.slow
 def test_an_old_worlds_save_goes_on_nearly_so(changes, device):
     model = WanModel(small_checkpoint(**changes), Runtime(device), slots=3)
     begin(model, 0, seed=1), begin(model, 2, seed=1, prompt="other")
@@ -168,6 +172,7 @@ def test_a_world_that_is_not_finite_harms_no_neighbour_and_no_later_tenant(model
 
 
 @pytest.mark.parametrize("preset", ["dreamforge-tiny", "matrix-game-templerun"])
+@pytest.mark.slow
 def test_a_gpus_rehearsal_leaves_no_trace(preset, device):
     fresh, used = (WanModel(small_checkpoint(preset), Runtime(device), slots=2) for _ in range(2))
     used._rehearse()
@@ -196,6 +201,7 @@ class FrozenGraphs:
 
 
 @pytest.mark.parametrize("preset", ["dreamforge-tiny", "self-forcing", "matrix-game-gta-drive"])
+@pytest.mark.slow
 def test_the_start_up_check_replays_the_graphs_that_serve(preset, monkeypatch):
     model = WanModel(small_checkpoint(preset), Runtime(torch.device("cpu")), slots=1)
     graphs = model._runner._graphs = FrozenGraphs()
@@ -238,6 +244,7 @@ def test_fp8_linears_cost_a_little(device):
     assert 0.01 < WanModel(checkpoint, runtime, slots=1).warm_up() < 0.1
 
 
+@pytest.mark.slow
 def test_2000_frames_take_flat_memory(device):
     """They also pass the last position that the original code has a table for."""
     config = small_config(steps="[1000]")
@@ -268,6 +275,7 @@ def test_2000_frames_take_flat_memory(device):
     assert after[1] < before[1] + 30_000
 
 
+@pytest.mark.slow
 def test_a_full_width_model_runs_a_chunk_on_the_cpu():
     config = PRESETS["dreamforge"]
     sizes = config.network.model_copy(
