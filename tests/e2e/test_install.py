@@ -13,6 +13,8 @@ import pytest
 from tests.processes import fetch, serve
 from worldserve_client import Client
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -89,8 +91,6 @@ def test_serving_needs_no_training_package():
 import sys
 import worldserve.cli, worldserve.gateway.process, worldserve.model.registry
 import worldserve.service.server
-
-pytestmark = pytest.mark.slow
 exit(bool({"gymnasium", "pygame", "av"} & set(sys.modules)))
 """
     call(sys.executable, "-c", code)
