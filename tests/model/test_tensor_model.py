@@ -163,7 +163,7 @@ class PretendGpu(Runtime):
 
     on_gpu = True
 
-    def fit_slots(self, slot_bytes, asked, most):
+    def fit_slots(self, slot_bytes, asked):
         return asked
 
     def wait(self):

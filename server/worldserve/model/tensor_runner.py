@@ -16,8 +16,6 @@ from worldserve.runtime.device import Runtime
 from worldserve.runtime.noise import normal_table
 from worldserve.runtime.state_pool import StatePool
 
-MOST_CPU_SLOTS, MOST_GPU_SLOTS = 64, 128
-
 
 class BatchRows(NamedTuple):
     """Each has a leading axis B."""
@@ -43,8 +41,7 @@ class TensorRunner:
         model.setup(runtime)
         state, _ = check_reset(self._reset(0, ()), self.description, None)
         self.state_bytes = sum(value.nbytes for value in state.values())
-        most = MOST_GPU_SLOTS if runtime.on_gpu else MOST_CPU_SLOTS
-        self.slots = runtime.fit_slots(max(1, self.state_bytes), slots, most)
+        self.slots = runtime.fit_slots(max(1, self.state_bytes), slots)
         self.pool = StatePool(state, self.slots, runtime.device)
         # A tensor that begins with infinities, such as a mask, may keep them.
         self._finite = [n for n, v in state.items() if v.is_floating_point() and v.isfinite().all()]

@@ -17,6 +17,7 @@ from worldserve.errors import WorldserveError
 
 Precision: TypeAlias = Literal["auto", "fp32", "bf16", "fp16"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_MOST_CPU_SLOTS, _MOST_GPU_SLOTS = 64, 128
 _CPU_POOL_BYTES = 2 << 30
 _GPU_POOL_SHARE = 0.8  # of free memory; the rest is for activations and the reference check
 
@@ -74,13 +75,14 @@ class Runtime:
     def shelf_dtype(self) -> torch.dtype:
         return torch.float8_e4m3fn if self.fp8_shelf else self.dtype
 
-    def fit_slots(self, slot_bytes: int, asked: int | None, most: int) -> int:
+    def fit_slots(self, slot_bytes: int, asked: int | None, most: int | None = None) -> int:
         """How many sessions to set memory aside for: those asked for, or a safe number."""
         if self.on_gpu:
             room = usual = int(torch.cuda.mem_get_info(self.device)[0] * _GPU_POOL_SHARE)
         else:
             room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
             usual = min(room // 4, _CPU_POOL_BYTES)
+        most = most or (_MOST_GPU_SLOTS if self.on_gpu else _MOST_CPU_SLOTS)
         slots = asked or max(1, min(usual // slot_bytes, most))
         if slots * slot_bytes > room:
             raise WorldserveError(

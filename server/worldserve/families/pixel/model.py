@@ -28,8 +28,6 @@ from worldserve.model.interface import (
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.streams import mark, once_done
 
-MOST_CPU_SLOTS, MOST_GPU_SLOTS = 64, 128
-
 
 @dataclass
 class _Session:
@@ -65,9 +63,8 @@ class PixelModel(SlotModel):
             keys=config.world.keys,
             start_images=sizes.memory,
         )
-        most_slots = MOST_GPU_SLOTS if runtime.on_gpu else MOST_CPU_SLOTS
         self.session_bytes = shelf_shape(sizes).bytes(runtime.shelf_dtype)
-        self.slots = runtime.fit_slots(self.session_bytes, slots, most_slots)
+        self.slots = runtime.fit_slots(self.session_bytes, slots)
         self.max_batch = min(self.slots, config.largest_batch(runtime.on_gpu))
         self.steps_to_fill = max(0, sizes.memory - checkpoint.start_frames.shape[1])
         self.step_flops = frame_flops(config)
