@@ -120,7 +120,7 @@ class PlayRequest(_message.Message):
     def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., hand_over: _Optional[_Union[Save, _Mapping]] = ..., reserve: _Optional[_Union[Reserve, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups", "paused", "wait", "returning", "may_set_aside")
+    __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups", "paused", "wait", "returning", "may_set_aside", "holds_frames")
     MODE_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
     QUALITY_FIELD_NUMBER: _ClassVar[int]
@@ -133,6 +133,7 @@ class Open(_message.Message):
     WAIT_FIELD_NUMBER: _ClassVar[int]
     RETURNING_FIELD_NUMBER: _ClassVar[int]
     MAY_SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_FRAMES_FIELD_NUMBER: _ClassVar[int]
     mode: Mode
     codec: Codec
     quality: int
@@ -145,7 +146,8 @@ class Open(_message.Message):
     wait: bool
     returning: bool
     may_set_aside: bool
-    def __init__(self, mode: _Optional[_Union[Mode, str]] = ..., codec: _Optional[_Union[Codec, str]] = ..., quality: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., credit: _Optional[int] = ..., resumable: bool = ..., world_token: _Optional[str] = ..., backups: bool = ..., paused: bool = ..., wait: bool = ..., returning: bool = ..., may_set_aside: bool = ...) -> None: ...
+    holds_frames: bool
+    def __init__(self, mode: _Optional[_Union[Mode, str]] = ..., codec: _Optional[_Union[Codec, str]] = ..., quality: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., credit: _Optional[int] = ..., resumable: bool = ..., world_token: _Optional[str] = ..., backups: bool = ..., paused: bool = ..., wait: bool = ..., returning: bool = ..., may_set_aside: bool = ..., holds_frames: bool = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("seed", "prompt", "save", "images", "view")
@@ -222,7 +224,7 @@ class Waiting(_message.Message):
     def __init__(self, place: _Optional[int] = ..., gave_way: _Optional[_Union[GaveWay, str]] = ..., look_elsewhere: bool = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("session_id", "world", "seed", "world_token", "frame", "backups", "scene")
+    __slots__ = ("session_id", "world", "seed", "world_token", "frame", "backups", "scene", "held_frames")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     WORLD_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -230,6 +232,7 @@ class Opened(_message.Message):
     FRAME_FIELD_NUMBER: _ClassVar[int]
     BACKUPS_FIELD_NUMBER: _ClassVar[int]
     SCENE_FIELD_NUMBER: _ClassVar[int]
+    HELD_FRAMES_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     world: World
     seed: int
@@ -237,7 +240,8 @@ class Opened(_message.Message):
     frame: Frame
     backups: bool
     scene: Scene
-    def __init__(self, session_id: _Optional[str] = ..., world: _Optional[_Union[World, _Mapping]] = ..., seed: _Optional[int] = ..., world_token: _Optional[str] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., backups: bool = ..., scene: _Optional[_Union[Scene, _Mapping]] = ...) -> None: ...
+    held_frames: int
+    def __init__(self, session_id: _Optional[str] = ..., world: _Optional[_Union[World, _Mapping]] = ..., seed: _Optional[int] = ..., world_token: _Optional[str] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., backups: bool = ..., scene: _Optional[_Union[Scene, _Mapping]] = ..., held_frames: _Optional[int] = ...) -> None: ...
 
 class Scene(_message.Message):
     __slots__ = ("prompt", "view", "from_images")
@@ -313,14 +317,16 @@ class Saved(_message.Message):
     def __init__(self, blob: _Optional[bytes] = ..., draining: bool = ...) -> None: ...
 
 class Backup(_message.Message):
-    __slots__ = ("piece", "last", "kept")
+    __slots__ = ("piece", "last", "kept", "frames")
     PIECE_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
     piece: bytes
     last: bool
     kept: _containers.RepeatedCompositeFieldContainer[Stretch]
-    def __init__(self, piece: _Optional[bytes] = ..., last: bool = ..., kept: _Optional[_Iterable[_Union[Stretch, _Mapping]]] = ...) -> None: ...
+    frames: int
+    def __init__(self, piece: _Optional[bytes] = ..., last: bool = ..., kept: _Optional[_Iterable[_Union[Stretch, _Mapping]]] = ..., frames: _Optional[int] = ...) -> None: ...
 
 class Stretch(_message.Message):
     __slots__ = ("offset", "length")
@@ -329,6 +335,16 @@ class Stretch(_message.Message):
     offset: int
     length: int
     def __init__(self, offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+
+class CompactSave(_message.Message):
+    __slots__ = ("save", "parts", "frames")
+    SAVE_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    save: bytes
+    parts: _containers.RepeatedScalarFieldContainer[bytes]
+    frames: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, save: _Optional[bytes] = ..., parts: _Optional[_Iterable[bytes]] = ..., frames: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Problem(_message.Message):
     __slots__ = ("code", "message", "input_id", "retry_ms", "attempts", "request_id")
