@@ -1,12 +1,29 @@
 import os
 import time
+from json import loads
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from worldserve.cli import options
+from worldserve.errors import WorldserveError
 from worldserve.extras import needs_extra
+
+
+def _arguments(pairs: list[str]) -> dict[str, object]:
+    """A value is read as JSON, with Python's True, False and None too, and is otherwise text."""
+    arguments: dict[str, object] = {}
+    for name, equals, text in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise WorldserveError(f"--env-arg takes NAME=VALUE, not {name!r}")
+        try:
+            arguments[name] = loads(
+                {"True": "true", "False": "false", "None": "null"}.get(text, text)
+            )
+        except ValueError:
+            arguments[name] = text
+    return arguments
 
 
 def record(
@@ -14,7 +31,12 @@ def record(
         Path, typer.Argument(help="For the recording; an unfinished one is resumed.")
     ],
     env: Annotated[str, typer.Option(help="A Gymnasium id.")] = "FlappyBird-v0",
+    env_arg: Annotated[
+        list[str] | None, typer.Option(help="NAME=VALUE for the game, such as is_slippery=false.")
+    ] = None,
     frames: Annotated[int, typer.Option(min=1, help="At least this many.")] = 100_000,
+    game_frames: Annotated[int, typer.Option(min=2, help="The longest that a game gets.")] = 400,
+    starts: Annotated[int, typer.Option(min=1, help="Openings that its world starts from.")] = 8,
     size: Annotated[int, typer.Option(min=8, max=1024, help="Frame side in pixels.")] = 128,
     workers: Annotated[int, typer.Option(min=1)] = os.cpu_count() or 1,
     seed: options.Seed = 0,
@@ -37,7 +59,17 @@ def record(
         games, frames = recorder.convert(task, folder, env, size), task.frame_count
         figures = {"action_makes": task.alignment, "actions_in_order": str(task.action_rows)}
     else:
-        games = recorder.record(folder, env, size=size, frames=frames, seed=seed, workers=workers)
+        games = recorder.record(
+            folder,
+            env,
+            size=size,
+            frames=frames,
+            seed=seed,
+            workers=workers,
+            arguments=_arguments(env_arg or []),
+            game_frames=game_frames,
+            starts=starts,
+        )
     with options.progress(env) as show:
         for length in games:
             count, done = count + 1, done + length

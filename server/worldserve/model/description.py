@@ -29,6 +29,23 @@ class Key(Settings):
     momentary: bool = False  # clients send one tap per press, however long it is held
 
 
+class Axis(Settings):
+    """A continuous control, such as a torque or a stick."""
+
+    name: str
+    low: float = -1.0
+    high: float = 1.0
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"the axis {self.name} needs a low that is below its high")
+        return self
+
+    def clip(self, value: float) -> float:
+        return min(max(value, self.low), self.high)
+
+
 class Description(Settings):
     name: str = Field(max_length=255)
     title: str
@@ -37,6 +54,7 @@ class Description(Settings):
     aspect: PositiveFloat  # width over height on screen, for frames that were squashed
     fps: PositiveFloat
     keys: tuple[Key, ...]
+    axes: tuple[Axis, ...]
     frames_per_step: PositiveInt  # a world's first step may give fewer
     start_images: NonNegativeInt  # the most that a world can start from
     takes_mouse: bool
@@ -51,6 +69,7 @@ class Description(Settings):
         height: int,
         fps: float,
         keys: Sequence[Key | str] = (),
+        axes: Iterable[Axis] = (),
         title: str | None = None,
         aspect: float | None = None,
         frames_per_step: int = 1,
@@ -69,7 +88,8 @@ class Description(Settings):
             height=height,
             aspect=aspect or (width / height if width and height else 1),
             fps=fps,
-            keys=tuple(_bind(keys)),
+            keys=tuple(bind(keys)),
+            axes=axes,
             frames_per_step=frames_per_step,
             start_images=start_images,
             takes_mouse=takes_mouse,
@@ -92,7 +112,7 @@ class Description(Settings):
         return self.frames_per_step / self.fps
 
 
-def _bind(keys: Sequence[Key | str]) -> Iterator[Key]:
+def bind(keys: Sequence[Key | str]) -> Iterator[Key]:
     """No keyboard key is given out twice, and the shortest names choose first: `w` before `up`."""
     taken = {code for key in keys if isinstance(key, Key) for code in key.bindings}
     bound: dict[str, tuple[str, ...]] = {}

@@ -36,13 +36,16 @@ class Action(Generic[PreparedPrompt]):
     mouse: tuple[float, float] = (0.0, 0.0)  # pixels moved, right and down
     prompt: str | None = None
     prepared: PreparedPrompt | None = None  # what `prepare_prompt` made of the prompt
+    axes: Mapping[str, float] = field(default_factory=dict, hash=False)  # 0 for one left out
 
 
 def random_action(description: Description, rng: random.Random) -> Action:
     """For trying a model out."""
     keys = frozenset(name for name in description.key_names if rng.random() < 0.3)
     moves = description.takes_mouse
-    return Action(keys, (rng.uniform(-40, 40), rng.uniform(-40, 40)) if moves else (0.0, 0.0))
+    mouse = (rng.uniform(-40, 40), rng.uniform(-40, 40)) if moves else (0.0, 0.0)
+    axes = {axis.name: rng.uniform(axis.low, axis.high) for axis in description.axes}
+    return Action(keys, mouse, axes=axes)
 
 
 @dataclass(frozen=True, slots=True)

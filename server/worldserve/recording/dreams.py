@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from worldserve.errors import NotFiniteError
 from worldserve.model.interface import Action, Image, SlotModel, Start
-from worldserve.recording.episodes import Episode
+from worldserve.recording.episodes import Episode, Step
 
 CHECK_SEED = 2**63  # beyond what `record` takes, so checks never meet a game that was trained on
 VIDEO_FRAMES = 300
-Player: TypeAlias = Callable[[Image], int]  # sees each frame in turn, and answers with an action
+Player: TypeAlias = Callable[[Image], Any]  # sees each frame in turn, and answers with an action
 
 
 class Row(NamedTuple):
@@ -113,5 +113,6 @@ class Dreamer:
                 latest[slot] = pictures[-1]
                 steps[slot].append((latest[slot].image, action))
         return [
-            Dream(Episode.of(drawn), last.ended) for drawn, last in zip(steps, latest, strict=True)
+            Dream(Episode.of([Step(*step) for step in drawn]), last.ended)
+            for drawn, last in zip(steps, latest, strict=True)
         ]

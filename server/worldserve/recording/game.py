@@ -1,8 +1,11 @@
 """What recording and training need to know of a game. The defaults suit any Gymnasium game."""
 
+import math
 import os
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import cached_property
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -10,20 +13,22 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from worldserve.errors import WorldserveError
-from worldserve.model.description import Key
-from worldserve.model.game_rules import GameRules
-from worldserve.model.interface import Image
+from worldserve.extras import needs_extra
+from worldserve.model.game_rules import GameRules, Number
+from worldserve.model.interface import Action, Image
+from worldserve.recording import spaces
 from worldserve.recording.dreams import CHECK_SEED, Dreamer, Findings, Player, side_by_side
-from worldserve.recording.episodes import Episode
-
-Env: TypeAlias = gymnasium.Env[Any, Any]
+from worldserve.recording.episodes import Episode, Step
+from worldserve.recording.spaces import Env
 
 
 class Game:
     die_faces = 0
 
-    def __init__(self, environment: str, size: int) -> None:
-        self.environment, self.size = environment, size
+    def __init__(
+        self, environment: str, size: int, arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        self.environment, self.size, self.arguments = environment, size, dict(arguments or {})
 
     def make_env(self, **options: Any) -> Env:
         # Or pygame turns SIGTERM into an event that no game reads.
@@ -32,8 +37,14 @@ class Game:
         for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
             os.environ.setdefault(driver, "dummy")
         try:
+            if self.environment.startswith("ALE/"):
+                with needs_extra("atari"):
+                    import ale_py  # importing it registers its games
+
+                ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+            options |= self.arguments
             return gymnasium.make(self.environment, render_mode="rgb_array", **options)
-        except (gymnasium.error.Error, ImportError) as error:
+        except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
             raise WorldserveError(f"cannot make {self.environment!r}: {error}") from None
 
     def look(self, env: Env) -> Image:
@@ -41,31 +52,42 @@ class Game:
         return np.asarray(picture.resize((self.size, self.size), PIL.Image.Resampling.BOX))
 
     def world(self, env: Env) -> GameRules:
-        """One key for each action but the first, on the digit keys."""
-        if not isinstance(env.action_space, gymnasium.spaces.Discrete) or env.action_space.start:
-            raise WorldserveError(f"{self.environment}'s actions are not 0, 1, 2 and so on")
-        env.reset(seed=0)
+        observation, first_info = env.reset(seed=0)
         height, width, _ = np.shape(env.render())  # type: ignore[arg-type]
+        env.action_space.seed(0)
+        info = env.step(env.action_space.sample())[-1]
+        names = self.numbers(env, observation, first_info | info)
         return GameRules(
             title=self.environment,
             environment=self.environment,
-            fps=env.metadata.get("render_fps", 30),
+            environment_arguments=self.arguments,
+            fps=spaces.steps_per_second(env),
             aspect=width / height,
-            keys=tuple(
-                Key(name=f"action-{action}", bindings=(f"Digit{action}",) if action < 10 else ())
-                for action in range(1, env.action_space.n)
-            ),
+            numbers=tuple(Number(name=name, counter=name == "score") for name in names),
+            has_rewards=True,
+            has_endings=True,
+            **spaces.controls(env),
         )
 
-    def player(self, env: Env, rng: np.random.Generator) -> Player:
-        """Someone to play one recorded game: here, random keys held for a few frames."""
-        env.action_space.seed(int(rng.integers(2**31)))
-        action = 0
+    @cached_property
+    def rules(self) -> GameRules:
+        with closing(self.make_env()) as env:
+            return self.world(env)
 
-        def choose(_: Image) -> int:
+    def numbers(self, env: Env, observation: Any, info: dict[str, Any]) -> dict[str, float]:
+        """What the game tells of this frame, by name."""
+        return spaces.named_numbers(env, observation, info)
+
+    def player(self, env: Env, rng: np.random.Generator) -> Player:
+        """Someone to play one recorded game: here, random actions held for a few frames."""
+        env.action_space.seed(int(rng.integers(2**31)))
+        # From a new action in every frame to one for most of a short game.
+        action, restlessness = env.action_space.sample(), rng.choice([1, 0.5, 0.3, 0.1])
+
+        def choose(_: Image) -> Any:
             nonlocal action
-            if rng.random() < 0.3:
-                action = int(env.action_space.sample())
+            if rng.random() < restlessness:
+                action = env.action_space.sample()
             return action
 
         return choose
@@ -97,19 +119,31 @@ class Game:
     def play(
         self, env: Env, rng: np.random.Generator, most_frames: int, player: Player | None = None
     ) -> Episode:
-        env.reset(seed=int(rng.integers(2**31)))
+        steps = [self.begin(env, int(rng.integers(2**31)))]
         player = player or self.player(env, rng)
-        steps = [(self.look(env), 0)]
-        while len(steps) < most_frames:
-            action = player(steps[-1][0])
-            _, _, lost, cut_short, _ = env.step(action)
-            steps.append((self.look(env), action))
-            if lost or self.is_lost(steps[-1][0]):
-                steps.extend(self.aftermath(env, rng))
-                break
-            if cut_short:
-                break
+        while len(steps) < most_frames and not (steps[-1].terminated or steps[-1].truncated):
+            steps.append(self.step(env, *spaces.to_control(env, player(steps[-1].frame))))
+        if (last := steps[-1]).terminated:
+            unknown = last._replace(reward=0, numbers=(math.nan,) * len(last.numbers))
+            steps += [unknown._replace(frame=f, action=a) for f, a in self.aftermath(env, rng)]
+        else:
+            steps[-1] = last._replace(truncated=True)
         return Episode.of(steps)
+
+    def begin(self, env: Env, seed: int) -> Step:
+        at_rest = self.rules.axis_values(Action())
+        observation, info = env.reset(seed=seed)
+        return Step(self.look(env), 0, at_rest, numbers=self._told(env, observation, info))
+
+    def step(self, env: Env, action: int, axes: tuple[float, ...]) -> Step:
+        observation, reward, lost, cut_short, info = env.step(spaces.to_action(env, action, axes))
+        frame, numbers = self.look(env), self._told(env, observation, info)
+        lost = lost or self.is_lost(frame)
+        return Step(frame, action, axes, float(reward), lost, cut_short and not lost, numbers)
+
+    def _told(self, env: Env, observation: Any, info: dict[str, Any]) -> tuple[float, ...]:
+        numbers = self.numbers(env, observation, info)
+        return tuple(numbers.get(number.name, math.nan) for number in self.rules.numbers)
 
     def rare_frames(self, episode: Episode) -> NDArray[np.bool_]:
         """[N]: the frames that training should see more often than they occur."""

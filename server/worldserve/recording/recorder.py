@@ -5,56 +5,55 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from worldserve.errors import WorldserveError
 from worldserve.recording.dreamer4 import Alignment, Dreamer4Task
 from worldserve.recording.episodes import (
+    HEADER_FILE,
+    START_COUNT,
     Header,
+    StoredGame,
     episode_path,
-    read_episode,
+    read_header,
     write_episode,
     write_header,
 )
 from worldserve.recording.games import game_for
 from worldserve.recording.unfinished import Plan, unfinished
 
-LONGEST_GAME = 400  # frames
-
 
 def _record_episode(folder: Path, header: Header, plan: Plan, number: int) -> int:
     if (path := episode_path(folder, number)).exists():
-        return len(read_episode(path, header))
-    game = game_for(plan.env, plan.size)
+        return len(StoredGame.open(path, header))
+    game = game_for(plan.env, plan.size, plan.env_arguments)
+    game.rules = header.world
     # A new one, because `reset` may keep something of the last game, such as a wing's position.
     with closing(game.make_env()) as env:
-        episode = game.play(env, np.random.default_rng([plan.seed, number]), LONGEST_GAME)
+        episode = game.play(env, np.random.default_rng([plan.seed, number]), plan.game_frames)
     write_episode(folder, number, episode)
     return len(episode)
-
-
-def _header(environment: str, size: int) -> Header:
-    game = game_for(environment, size)
-    with closing(game.make_env()) as env:
-        return Header(size=size, world=game.world(env))
 
 
 def open_dreamer4(
     path: Path, environment: str, size: int, alignment: Alignment | None
 ) -> Dreamer4Task:
-    return Dreamer4Task(path, len(_header(environment, size).world.keys) + 1, size, alignment)
+    return Dreamer4Task(path, game_for(environment, size).rules.action_count, size, alignment)
 
 
 def convert(task: Dreamer4Task, folder: Path, environment: str, size: int) -> Iterator[int]:
     """Write another layout's games as a recording, yielding each game's length."""
-    header, source = _header(environment, size), f"{task.path.resolve()}, {task.alignment}"
+    untold = {"numbers": (), "has_rewards": False, "has_endings": False}
+    header = Header(size=size, world=game_for(environment, size).rules.model_copy(update=untold))
+    source = f"{task.path.resolve()}, {task.alignment}"
     with unfinished(
         folder, Plan(env=environment, size=size, frames=task.frame_count, source=source)
     ):
@@ -66,13 +65,33 @@ def convert(task: Dreamer4Task, folder: Path, environment: str, size: int) -> It
 
 
 def record(
-    folder: Path, environment: str, *, size: int, frames: int, seed: int, workers: int
+    folder: Path,
+    environment: str,
+    *,
+    size: int,
+    frames: int,
+    seed: int,
+    workers: int,
+    arguments: Mapping[str, Any] | None = None,
+    game_frames: int = 400,
+    starts: int = START_COUNT,
 ) -> Iterator[int]:
     """Record whole games until there are `frames` frames, yielding each game's length."""
-    header = _header(environment, size)
-    asked = Plan(env=environment, size=size, frames=frames, seed=seed, games_ahead=3 * workers)
+    header = Header(size=size, world=game_for(environment, size, arguments).rules, starts=starts)
+    asked = Plan(
+        env=environment,
+        env_arguments=dict(arguments or {}),
+        size=size,
+        frames=frames,
+        game_frames=game_frames,
+        seed=seed,
+        games_ahead=3 * workers,
+    )
     with unfinished(folder, asked) as plan, _worker_pool(workers) as pool:
-        write_header(folder, header)
+        if (folder / HEADER_FILE).exists():
+            header = read_header(folder)  # which may promise less, if an earlier release began it
+        else:
+            write_header(folder, header)
         jobs = (pool.submit(_record_episode, folder, header, plan, n) for n in count())
         running = deque(next(jobs) for _ in range(plan.games_ahead))
         while running:

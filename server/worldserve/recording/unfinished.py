@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pydantic import PositiveInt
+from pydantic import Field, JsonValue, PositiveInt
 
 from worldserve.errors import WorldserveError, explain
 from worldserve.files import require_empty, write_atomically
@@ -19,8 +19,10 @@ class Plan(Settings):
     """All that decides what a recording holds."""
 
     env: str
+    env_arguments: dict[str, JsonValue] = Field(default_factory=dict)
     size: int
     frames: int
+    game_frames: int = 400
     seed: int = 0
     source: str | None = None  # of a conversion
     games_ahead: PositiveInt = 1  # begun before their turn, and kept when there are enough frames

@@ -1,5 +1,6 @@
 """Flappy Bird, as `flappy-bird-gymnasium` plays it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +14,17 @@ from worldserve.model.interface import Image
 from worldserve.recording.dreams import Dreamer, Findings, Player
 from worldserve.recording.episodes import Episode
 from worldserve.recording.flappy import checks, sight
-from worldserve.recording.flappy.autopilot import Autopilot
-from worldserve.recording.game import Env, Game
-from worldserve.worlds.flappy import FLAPPY, ORANGE
+from worldserve.recording.flappy.autopilot import (
+    BIRD_HEIGHT,
+    BIRD_LEFT,
+    COLUMN,
+    PIPE_WIDTH,
+    ROW,
+    Autopilot,
+)
+from worldserve.recording.game import Game
+from worldserve.recording.spaces import Env
+from worldserve.worlds.flappy import FLAPPY, NUMBERS, ORANGE
 
 GAP_HEIGHTS, HIGHEST_GAP_ROW, ROWS_BETWEEN_GAPS = 8, 25, 2.5
 PIPE_INTERVAL = 36  # frames; every third pipe comes 5 frames later
@@ -31,7 +40,22 @@ class Flappy(Game):
         return super().make_env(use_lidar=False, disable_env_checker=True)
 
     def world(self, env: Env) -> GameRules:
-        return FLAPPY
+        told = {"numbers": NUMBERS, "has_rewards": True, "has_endings": True}
+        return FLAPPY.model_copy(update=told | {"environment_arguments": self.arguments})
+
+    def numbers(self, env: Env, observation: Any, info: dict[str, Any]) -> dict[str, float]:
+        game: Any = env.unwrapped
+        ahead = (pipe for pipe in game._lower_pipes if pipe["x"] + PIPE_WIDTH > BIRD_LEFT)
+        pipe = min(ahead, key=lambda pipe: pipe["x"])
+        in_view = pipe["x"] < game._screen_width
+        return {
+            "bird_y": (game._player_y + BIRD_HEIGHT / 2) / ROW,
+            # A crash sets the speed to 0, which the frame does not show.
+            "bird_speed": math.nan if game._check_crash() else game._player_vel_y / ROW,
+            "gap_x": pipe["x"] / COLUMN,
+            "gap_y": (pipe["y"] - game._pipe_gap / 2) / ROW if in_view else math.nan,
+            "score": info["score"],
+        }
 
     def player(self, env: Env, rng: np.random.Generator) -> Player:
         """Taps at random while that leaves enough room, until it stops paying attention."""

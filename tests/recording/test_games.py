@@ -1,0 +1,59 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from worldserve.errors import WorldserveError
+from worldserve.model.interface import Action
+from worldserve.recording.flappy import sight
+from worldserve.recording.games import game_for
+
+
+def played(game, frames, player=None):
+    with closing(game.make_env()) as env:
+        return game.play(env, np.random.default_rng(3), frames, player)
+
+
+def test_frozen_lake_without_slipping_pays_at_the_goal_and_ends_there():
+    game, way = game_for("FrozenLake-v1", 16, {"is_slippery": False}), iter([1, 1, 2, 1, 2, 2])
+    episode = played(game, 50, lambda _: next(way))
+    assert episode.rewards.tolist() == episode.terminated.tolist() == [0] * 6 + [1]
+    assert episode.numbers[:, 0].tolist() == [0, 4, 8, 9, 13, 14, 15]
+    assert not episode.truncated.any()
+
+
+def test_an_argument_that_the_game_does_not_take_is_named():
+    with pytest.raises(WorldserveError, match="is_slipery"):
+        game_for("FrozenLake-v1", 16, {"is_slipery": False}).make_env()
+
+
+def test_pendulum_has_a_torque_and_is_cut_off_rather_than_ended():
+    game = game_for("Pendulum-v1", 16)
+    episode = played(game, 6, lambda _: [5.0])
+    assert episode.axes[:, 0].tolist() == [0, 2, 2, 2, 2, 2]
+    assert episode.truncated.tolist() == [0] * 5 + [1] and not episode.terminated.any()
+    assert game.rules.axis_values(Action(axes={"torque": -9})) == (-2,)
+
+
+def test_pong_has_its_own_keys_and_their_combinations():
+    rules = game_for("ALE/Pong-v5", 16).rules
+    assert {key.name: key.bindings[0] for key in rules.keys} == {
+        "left": "ArrowLeft",
+        "right": "ArrowRight",
+        "fire": "Space",
+    }
+    held = [set(), {"fire"}, {"right"}, {"left"}, {"fire", "right"}, {"fire", "left"}]
+    assert [rules.action_number(keys) for keys in held] == list(range(6))
+    assert rules.held(np.array([[4, 0]])).tolist() == [[[False, True, True], [False] * 3]]
+
+
+@pytest.mark.slow
+def test_flappy_birds_numbers_agree_with_its_frames():
+    episode = played(game_for("FlappyBird-v0", 128), 120)
+    alive = episode[5 : (~episode.terminated).sum()]
+    assert len(alive) > 20
+    for frame, (bird_y, _, gap_x, gap_y, _) in zip(alive.frames, alive.numbers, strict=True):
+        pipe = min(sight.pipes(frame), key=lambda pipe: abs(pipe.left - gap_x))
+        assert sight.bird_row(frame) == pytest.approx(bird_y, abs=2.5)
+        assert (pipe.left, pipe.gap_top + pipe.gap_rows / 2) == pytest.approx((gap_x, gap_y), abs=2)
+    assert np.allclose(np.diff(alive.numbers[:, 0]), alive.numbers[1:, 1])
