@@ -12,6 +12,7 @@ from worldserve_client.errors import (
     WorldTimeoutError,
 )
 from worldserve_client.frame import Frame
+from worldserve_client.requests import FrameAction
 from worldserve_client.video import video_frames
 from worldserve_client.world import AsyncWorld
 
@@ -22,6 +23,7 @@ __all__ = [
     "Client",
     "ConnectionLostError",
     "Frame",
+    "FrameAction",
     "InvalidRequestError",
     "ServerFullError",
     "World",

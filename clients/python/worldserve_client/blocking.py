@@ -132,8 +132,9 @@ class World:
         keys: Iterable[str] = (),
         mouse: tuple[float, float] = (0, 0),
         prompt: str | None = None,
+        per_frame: Iterable[requests.FrameAction] = (),
     ) -> Frame:
-        return _finish(self._inner.step(keys, mouse, prompt))
+        return _finish(self._inner.step(keys, mouse, prompt, per_frame))
 
     def receive(self) -> Frame:
         return _finish(self._inner.receive())

@@ -1,9 +1,9 @@
 """Builds requests from the arguments that users give."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias, TypedDict, Unpack
+from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 import PIL.Image
@@ -18,6 +18,13 @@ CODECS = {"jpeg": pb.CODEC_JPEG, "png": pb.CODEC_PNG, "webp": pb.CODEC_WEBP, "ra
 FRAMES_ON_THEIR_WAY = 8
 FEWEST_CREDITS = 3  # steps: one that is drawn, one that is paced out, and one for the way back
 JPEG_QUALITY = 95
+
+
+class FrameAction(NamedTuple):
+    """What the player does during one frame of a step."""
+
+    keys: Iterable[str] = ()
+    mouse: tuple[float, float] = (0, 0)  # pixels right and down
 
 
 class StartOptions(TypedDict, total=False):
@@ -39,6 +46,20 @@ class OpenOptions(StartOptions, total=False):
 
 def credit_window(frames_per_step: int) -> int:
     return max(FEWEST_CREDITS, FRAMES_ON_THEIR_WAY // frames_per_step)
+
+
+def key_names(keys: Iterable[str]) -> list[str]:
+    return [keys] if isinstance(keys, str) else list(keys)
+
+
+def frame_actions(actions: Iterable[FrameAction], world: pb.World) -> list[pb.FrameAction]:
+    messages = [
+        pb.FrameAction(keys=key_names(keys), mouse_x=right, mouse_y=down)
+        for keys, (right, down) in actions
+    ]
+    if messages and not world.takes_frame_actions:  # an older server would ignore them
+        raise ValueError("this world takes one action a step, and not one a frame")
+    return messages
 
 
 def start(**options: Unpack[StartOptions]) -> pb.Start:

@@ -86,9 +86,10 @@ class AsyncWorld:
         keys: Iterable[str] = (),
         mouse: tuple[float, float] = (0, 0),
         prompt: str | None = None,
+        per_frame: Iterable[requests.FrameAction] = (),
     ) -> Frame:
         """Send an input, and wait for its step's last frame; in real time, for its first."""
-        input_id = self.send(keys, mouse, prompt)
+        input_id = self.send(keys, mouse, prompt, per_frame)
         try:
             if not self.realtime:
                 return (await self.receive_step(input_id))[-1]
@@ -103,13 +104,17 @@ class AsyncWorld:
         keys: Iterable[str] = (),
         mouse: tuple[float, float] = (0, 0),
         prompt: str | None = None,
+        per_frame: Iterable[requests.FrameAction] = (),
     ) -> int:
         """Send an input without waiting, and return its id. In real time, keys stay down."""
         session, held = self._session, self._session.journal.held
-        names = [keys] if isinstance(keys, str) else list(keys)
+        names = requests.key_names(keys)
         message = pb.Input(
             id=held.id + 1, keys=names, mouse_x=mouse[0], mouse_y=mouse[1], prompt=prompt
         )
+        message.frames.extend(requests.frame_actions(per_frame, self.description))
+        if self.realtime and message.frames:
+            raise ValueError("per_frame is for lockstep worlds: in real time, use send")
         request_id = session.send(pb.PlayRequest(input=message), keep=not self.realtime)
         held.id = message.id
         if self.realtime and {key.name for key in self.description.keys}.issuperset(names):

@@ -52,6 +52,7 @@ class Scheduler:
     def input(self, session: Session, action: Action, input_id: int, now: float) -> None:
         if session.clock:
             session.controls.apply(action, input_id, now)
+            session.controls.mouse_path.add(action.mouse, now, session.clock.due, self._description)
             _note_press(session, action, now)
         else:
             session.queue.append(StepRequest(action, input_id, now))

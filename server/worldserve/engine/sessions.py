@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from worldserve.engine.events import Drawn, Event
+from worldserve.engine.mouse import MousePath
 from worldserve.model.interface import Action, Start
 
 CREDIT_FRAMES, FEWEST_CREDITS = 64, 4
@@ -81,6 +82,7 @@ class Controls:
         self._pending = Action()
         self._input_id = self._prompt_id = 0
         self._arrived: float | None = None
+        self.mouse_path = MousePath()
 
     def apply(self, action: Action, input_id: int, now: float) -> None:
         pending = self._pending
@@ -100,12 +102,13 @@ class Controls:
 
     def forget_presses(self) -> None:
         """What was meant for one world must not shape the next. Held keys stay held."""
-        self._pending = Action()
+        self._pending, self.mouse_path = Action(), MousePath()
 
     def take(self, tick: int, due: float) -> StepRequest:
         pending, wait = self._pending, 0.0 if self._arrived is None else max(0, due - self._arrived)
         self._pending, self._arrived = Action(), None
-        action = replace(pending, keys=pending.keys | self._held)
+        keys = pending.keys | self._held
+        action = replace(pending, keys=keys, frames=self.mouse_path.take(keys))
         return StepRequest(action, self._input_id, due, tick, wait, self._prompt_id)
 
 

@@ -60,6 +60,7 @@ class Description(Settings):
     takes_mouse: bool
     takes_prompt: bool
     views: tuple[str, ...]
+    takes_frame_actions: bool  # its step reads `Action.frames`
 
     def __init__(
         self,
@@ -77,6 +78,7 @@ class Description(Settings):
         takes_mouse: bool = False,
         takes_prompt: bool = False,
         views: Iterable[str] = (),
+        takes_frame_actions: bool = False,
     ) -> None:
         """A key that is given by its name alone is bound to the keyboard key that suits it."""
         if isinstance(keys, str):
@@ -95,6 +97,7 @@ class Description(Settings):
             takes_mouse=takes_mouse,
             takes_prompt=takes_prompt,
             views=views,
+            takes_frame_actions=takes_frame_actions,
         )
 
     @model_validator(mode="after")

@@ -36,6 +36,8 @@ class Action(Generic[PreparedPrompt]):
     mouse: tuple[float, float] = (0.0, 0.0)  # pixels moved, right and down
     prompt: str | None = None
     prepared: PreparedPrompt | None = None  # what `prepare_prompt` made of the prompt
+    # Empty, or the keys and mouse of each frame, which `keys` and `mouse` then sum up.
+    frames: "tuple[Action, ...]" = ()
     axes: Mapping[str, float] = field(default_factory=dict, hash=False)  # 0 for one left out
 
 

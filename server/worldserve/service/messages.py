@@ -104,9 +104,30 @@ def parse_request(data: bytes) -> pb.PlayRequest:
 
 
 def read_action(message: pb.Input, description: Description) -> Action:
+    action = _read_controls(message, description, _prompt(message))
+    if not message.frames:
+        return action
+    if not description.takes_frame_actions:
+        raise BadInputError("this world takes one action a step, and not one a frame")
+    if action.keys or any(action.mouse):
+        raise BadInputError("an input with an action for each frame has no other keys or mouse")
+    if len(message.frames) != description.frames_per_step:
+        raise BadInputError(
+            f"a step takes {description.frames_per_step} actions, one for each frame, "
+            f"and this input has {len(message.frames)}"
+        )
+    frames = tuple(_read_controls(frame, description) for frame in message.frames)
+    keys = frozenset(key for frame in frames for key in frame.keys)
+    right, down = map(sum, zip(*(frame.mouse for frame in frames), strict=True))
+    return Action(keys, (right, down), action.prompt, frames=frames)
+
+
+def _read_controls(
+    message: pb.Input | pb.FrameAction, description: Description, prompt: str | None = None
+) -> Action:
     if not math.isfinite(message.mouse_x + message.mouse_y):
         raise BadInputError("the mouse's movement is not finite")
-    action = Action(frozenset(message.keys), (message.mouse_x, message.mouse_y), _prompt(message))
+    action = Action(frozenset(message.keys), (message.mouse_x, message.mouse_y), prompt)
     _check_controls(action, description)
     return action
 

@@ -241,6 +241,8 @@ class Stream:
 
     async def _input(self, action: Action, ids: RequestIds) -> None:
         if self._realtime:
+            if action.frames:
+                raise BadInputError("an action for each frame is for lockstep only")
             self._rate.count(self._heard_at)
             if action.prompt is not None:
                 self._prompter.offer(Action(prompt=action.prompt), ids)

@@ -74,10 +74,13 @@ class Case(Controls):
             tiny_decoder_widths=(4, 4, 4, 4),
             **({"last_position": case["window"] - 1} if case.get("rope") == "slot" else {}),
         )
+        super().__init__(self.config)
         self.chunks = len(self.expected) // CHUNK
         self._switches = [-(-frame // CHUNK) for frame in case.get("switch_frames", [])]
         given = [tensors[n] for n in ("input.keyboard", "input.mouse") if n in tensors]
-        self._rows = torch.cat(given, dim=1) if given else torch.zeros(4 * len(self.expected), 0)
+        self.given_rows = (
+            torch.cat(given, dim=1) if given else torch.zeros(4 * len(self.expected), 0)
+        )
 
     def model(self, runtime, slots):
         checkpoint = replace(
@@ -108,7 +111,7 @@ class Case(Controls):
 
     def rows(self, action, view, count):
         ((seed, chunk),) = action.keys or {(1, 0)}
-        return self._rows.roll(5 * seed, 0)[max(0, 12 * chunk - 3) :][:count]
+        return self.given_rows.roll(5 * seed, 0)[max(0, 12 * chunk - 3) :][:count]
 
     def _context(self, seed, number):
         if "input.clip" in self.tensors:

@@ -56,7 +56,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, world: _Optional[_Union[World, _Mapping]] = ..., slots: _Optional[int] = ..., realtime_capacity: _Optional[int] = ..., version: _Optional[str] = ..., fingerprint: _Optional[str] = ...) -> None: ...
 
 class World(_message.Message):
-    __slots__ = ("name", "title", "width", "height", "aspect", "fps", "frames_per_step", "keys", "takes_mouse", "takes_prompt", "start_images", "views")
+    __slots__ = ("name", "title", "width", "height", "aspect", "fps", "frames_per_step", "keys", "takes_mouse", "takes_prompt", "start_images", "views", "takes_frame_actions")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TITLE_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +69,7 @@ class World(_message.Message):
     TAKES_PROMPT_FIELD_NUMBER: _ClassVar[int]
     START_IMAGES_FIELD_NUMBER: _ClassVar[int]
     VIEWS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_FRAME_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     name: str
     title: str
     width: int
@@ -81,7 +82,8 @@ class World(_message.Message):
     takes_prompt: bool
     start_images: int
     views: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., title: _Optional[str] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., aspect: _Optional[float] = ..., fps: _Optional[float] = ..., frames_per_step: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[Key, _Mapping]]] = ..., takes_mouse: bool = ..., takes_prompt: bool = ..., start_images: _Optional[int] = ..., views: _Optional[_Iterable[str]] = ...) -> None: ...
+    takes_frame_actions: bool
+    def __init__(self, name: _Optional[str] = ..., title: _Optional[str] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., aspect: _Optional[float] = ..., fps: _Optional[float] = ..., frames_per_step: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[Key, _Mapping]]] = ..., takes_mouse: bool = ..., takes_prompt: bool = ..., start_images: _Optional[int] = ..., views: _Optional[_Iterable[str]] = ..., takes_frame_actions: bool = ...) -> None: ...
 
 class Key(_message.Message):
     __slots__ = ("name", "bindings", "momentary")
@@ -164,18 +166,30 @@ class Start(_message.Message):
     def __init__(self, seed: _Optional[int] = ..., prompt: _Optional[str] = ..., save: _Optional[bytes] = ..., images: _Optional[_Iterable[bytes]] = ..., view: _Optional[str] = ...) -> None: ...
 
 class Input(_message.Message):
-    __slots__ = ("id", "keys", "mouse_x", "mouse_y", "prompt")
+    __slots__ = ("id", "keys", "mouse_x", "mouse_y", "prompt", "frames")
     ID_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     MOUSE_X_FIELD_NUMBER: _ClassVar[int]
     MOUSE_Y_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
     id: int
     keys: _containers.RepeatedScalarFieldContainer[str]
     mouse_x: float
     mouse_y: float
     prompt: str
-    def __init__(self, id: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., mouse_x: _Optional[float] = ..., mouse_y: _Optional[float] = ..., prompt: _Optional[str] = ...) -> None: ...
+    frames: _containers.RepeatedCompositeFieldContainer[FrameAction]
+    def __init__(self, id: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., mouse_x: _Optional[float] = ..., mouse_y: _Optional[float] = ..., prompt: _Optional[str] = ..., frames: _Optional[_Iterable[_Union[FrameAction, _Mapping]]] = ...) -> None: ...
+
+class FrameAction(_message.Message):
+    __slots__ = ("keys", "mouse_x", "mouse_y")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    MOUSE_X_FIELD_NUMBER: _ClassVar[int]
+    MOUSE_Y_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    mouse_x: float
+    mouse_y: float
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., mouse_x: _Optional[float] = ..., mouse_y: _Optional[float] = ...) -> None: ...
 
 class Fork(_message.Message):
     __slots__ = ()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from worldserve.families.wan.config import CHUNK, WanConfig
+from worldserve.families.wan.config import WanConfig
 from worldserve.families.wan.controls import Controls
 from worldserve.families.wan.network import Network
 from worldserve.families.wan.runner import ModelRunner
@@ -28,10 +28,12 @@ def probe(runner: ModelRunner, config: WanConfig, start: EncodedStart) -> Tensor
     for chunk in range(last + 1):
         right, down = (MOUSE_PIXELS * torch.randn(2, generator=rng)).tolist()
         action = Action(frozenset(key.name for key in keys[chunk % 3 :: 3]), (right, down))
-        frames = range(chunk * CHUNK, (chunk + 1) * CHUNK)
+        frames = range(chunk * config.chunk, (chunk + 1) * config.chunk)
         rows, tail = controls.next_chunk(action, start.state.view, tail, frames[0])
         batch = runner.admit([world.batch_row(frames, rows)])
-        noisy, clean = runner.upload(torch.randn(2, CHUNK, *config.latent_shape, generator=rng))
+        noisy, clean = runner.upload(
+            torch.randn(2, config.chunk, *config.latent_shape, generator=rng)
+        )
         if chunk in (filling, last):
             step = 0 if chunk == filling else len(config.steps) - 1
             flows.append(runner.flow(batch, noisy, step).cpu())

@@ -12,7 +12,8 @@ CHANNELS = 16  # of a latent
 CONDITION_CHANNELS = 4 + CHANNELS  # a mask, then the start image's latents
 SPACE_STRIDE, TIME_STRIDE = 8, 4  # pixels and pixel frames to a latent's
 PATCH = 2
-CHUNK = 3  # frames drawn together
+CHUNK = 3  # frames that the published models draw together
+TURN_FRAMES = 12  # pixel frames over which the mouse's movement gives its `yaw_per_pixel`
 ROWS_A_FRAME = 12  # action rows, one a pixel frame, that a frame reads
 BATCH_TOKENS, LARGEST_BATCH = 2048, 8  # one full-size chunk already fills a GPU
 
@@ -85,7 +86,7 @@ class WorldConfig(Settings):
     keys: tuple[Control, ...] = ()
     idle_column: NonNegativeInt | None = None  # if set, one key counts, or else this column is 1
     views: tuple[View, ...] = ()
-    pitch_per_pixel: float = 0.001  # of the mouse's movement in one step
+    pitch_per_pixel: float = 0.001  # of the mouse's movement in `TURN_FRAMES`
     yaw_per_pixel: float = 0.001
     mouse_limit: PositiveFloat = 0.1
 
@@ -104,6 +105,7 @@ class WanConfig(FamilyConfig):
     loras: tuple[Lora, ...] = ()
     steps: tuple[Annotated[int, Field(gt=0, le=1000)], ...] = Field(min_length=1)
     shift: PositiveFloat = 5.0
+    chunk: int = Field(default=CHUNK, ge=1, le=CHUNK)  # frames that a step draws together
     window: PositiveInt  # frames that a chunk sees, with itself and the sink
     sink: NonNegativeInt = 0  # first frames, which never leave the window
     keeps_sink: bool = True  # through a prompt switch; otherwise the latest frames make a new one
@@ -120,8 +122,8 @@ class WanConfig(FamilyConfig):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if self.window < self.sink + CHUNK:
-            raise ValueError(f"window must hold the sink and a chunk of {CHUNK} frames")
+        if self.window < self.sink + self.chunk:
+            raise ValueError(f"window must hold the sink and a chunk of {self.chunk} frames")
         if self.last_position < self.window - 1:
             raise ValueError("last_position must be at least window - 1")
         world = self.world
@@ -149,7 +151,12 @@ class WanConfig(FamilyConfig):
 
     @property
     def chunks_to_fill(self) -> int:
-        return -(-self.window // CHUNK)
+        return -(-self.window // self.chunk)
+
+    @property
+    def frames_per_step(self) -> int:
+        """Pixel frames."""
+        return self.chunk * TIME_STRIDE
 
     def largest_batch(self, on_gpu: bool) -> int:
         return max(1, min(BATCH_TOKENS // (CHUNK * self.tokens), LARGEST_BATCH))

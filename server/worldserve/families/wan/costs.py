@@ -1,6 +1,6 @@
 """What a session costs, by arithmetic."""
 
-from worldserve.families.wan.config import CHUNK, ROWS_A_FRAME, WanConfig
+from worldserve.families.wan.config import ROWS_A_FRAME, WanConfig
 from worldserve.families.wan.runner import shelf_dtype, shelf_shapes
 from worldserve.runtime.device import Runtime
 
@@ -21,4 +21,4 @@ def chunk_flops(config: WanConfig) -> float:
         mouse = (2 * width + 2 * ROWS_A_FRAME) * inner + 4 * inner**2
         whole += actions.blocks * (2 * width * inner + actions.mouse * mouse)
     remembering = whole - block + 3 * width**2  # it stops at the last block's k and v
-    return 2.0 * CHUNK * config.tokens * (len(config.steps) * whole + remembering)
+    return 2.0 * config.chunk * config.tokens * (len(config.steps) * whole + remembering)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import torch
 from torch import Tensor
 
-from worldserve.families.wan.config import CHUNK
 from worldserve.model.interface import Image
 from worldserve.runtime.streams import SideStream
 
@@ -28,13 +27,13 @@ class Decoded(NamedTuple):
 
 
 class Decoding:
-    def __init__(self, decoder: Decoder, steady: Decoder, stream: SideStream) -> None:
+    def __init__(self, decoder: Decoder, steady: Decoder, stream: SideStream, chunk: int) -> None:
         """`steady` is the same decoder, compiled for a whole chunk in the middle of a stream."""
-        self._decoder, self._steady, self._stream = decoder, steady, stream
+        self._decoder, self._steady, self._stream, self._chunk = decoder, steady, stream, chunk
 
     def next(self, latents: Tensor, state: State) -> Decoded:
         with self._stream.after(latents):
-            decoder = self._steady if state and len(latents) == CHUNK else self._decoder
+            decoder = self._steady if state and len(latents) == self._chunk else self._decoder
             pixels, state = decoder(latents, state)
             images = (pixels.float() * 255 + 0.5).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
             on_host = images.to("cpu", non_blocking=True)
@@ -43,7 +42,7 @@ class Decoding:
     def catch_up(self, past: Tensor) -> Decoded:
         """Begin a stream with the last of these consecutive frames."""
         state: State = ()
-        for latents in past[-self._decoder.reach :].split(CHUNK):
+        for latents in past[-self._decoder.reach :].split(self._chunk):
             decoded = self.next(latents, state)
             state = decoded.state
         return decoded

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from worldserve.families.wan import check, costs
 from worldserve.families.wan.checkpoint import Checkpoint
-from worldserve.families.wan.config import CHUNK, TIME_STRIDE, WanConfig
+from worldserve.families.wan.config import TIME_STRIDE, WanConfig
 from worldserve.families.wan.controls import Controls
 from worldserve.families.wan.decoding import Decoder, Decoding
 from worldserve.families.wan.runner import BatchRow, ModelRunner, PassLayout
@@ -32,7 +32,7 @@ from worldserve.runtime.compiling import compiled
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.streams import SideStream, Urgency, hurry_this_thread, mark
 
-Noise: TypeAlias = Callable[[int, int], Tensor]  # seed and first frame to [steps, 3, 16, h, w]
+Noise: TypeAlias = Callable[[int, int], Tensor]  # seed and first frame to [steps, F, 16, h, w]
 
 MOST_SLOTS = 16
 START_FRAMES = 9  # of a start video
@@ -42,7 +42,7 @@ def chunk_noise(config: WanConfig, seed: int, frame: int) -> Tensor:
     """Made on the host, so that it is the same for any device."""
     mixed = np.random.SeedSequence([seed, frame]).generate_state(1)
     rng = torch.Generator().manual_seed(int(mixed[0]))
-    return torch.randn(len(config.steps), CHUNK, *config.latent_shape, generator=rng)
+    return torch.randn(len(config.steps), config.chunk, *config.latent_shape, generator=rng)
 
 
 def describe(config: WanConfig) -> Description:
@@ -55,11 +55,12 @@ def describe(config: WanConfig) -> Description:
         aspect=world.width / world.height,
         fps=world.fps,
         keys=tuple(Key(**key.model_dump(include=set(Key.model_fields))) for key in world.keys),
-        frames_per_step=CHUNK * TIME_STRIDE,
+        frames_per_step=config.frames_per_step,
         start_images=1 + TIME_STRIDE * (START_FRAMES - 1) * by_text,
         takes_mouse=Controls(config).takes_mouse,
         takes_prompt=by_text,
         views=tuple(view.name for view in world.views),
+        takes_frame_actions=config.network.actions is not None,
     )
 
 
@@ -84,7 +85,7 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         decoder: Decoder = vae if config.decoder == "vae" else checkpoint.tiny_decoder(runtime)
         steady = compiled(decoder, runtime) if runtime.on_gpu and decoder is not vae else decoder
         self._decoder_stream = SideStream(device, Urgency.DECODING)
-        self._decoding = Decoding(decoder, steady, self._decoder_stream)
+        self._decoding = Decoding(decoder, steady, self._decoder_stream, config.chunk)
         self.step_flops = costs.chunk_flops(config)
         self.session_bytes = costs.shelf_bytes(config, runtime) + self._decoder_bytes()
         if runtime.on_gpu:  # what the longest start takes stays reserved, and is not given to slots
@@ -133,20 +134,21 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         self, slots: Sequence[int], actions: Sequence[Action[Tensor]]
     ) -> list[StepResult] | Callable[[], list[StepResult]]:
         worlds, runner = [self.worlds[slot] for slot in slots], self._runner
+        length = self._config.chunk
         batch_rows = [self._next_row(*pair) for pair in zip(worlds, actions, strict=True)]
         noise = [self._noise_at(w, 0) if w.noise is None else w.noise for w in worlds]
         batch = runner.admit(batch_rows)
         latents = runner.draw(batch, runner.upload(torch.cat(noise, dim=1)))
         on_host, wait_for_host = latents.to("cpu", non_blocking=True), mark(self._runtime.device)
-        pictures = [self._decode(*pair) for pair in zip(worlds, latents.split(CHUNK), strict=True)]
+        pictures = [self._decode(*pair) for pair in zip(worlds, latents.split(length), strict=True)]
         self._drawn = batch, latents
 
         def record() -> list[StepResult]:
             if wait_for_host:
                 for world in worlds:  # while the GPU draws
-                    world.noise = self._noise_at(world, CHUNK)
+                    world.noise = self._noise_at(world, length)
                 wait_for_host()
-            chunks = on_host.split(CHUNK)
+            chunks = on_host.split(length)
             for world, row, chunk in zip(worlds, batch_rows, chunks, strict=True):
                 world.record(row, chunk.clone())
             return [
@@ -190,7 +192,7 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
             world.switch(action.prompt, action.prepared)
         first = state.next_frame
         rows, state.tail = self.controls.next_chunk(action, state.view, state.tail, first)
-        return world.batch_row(range(first, first + CHUNK), rows)
+        return world.batch_row(range(first, first + self._config.chunk), rows)
 
     def _noise_at(self, world: WanSession, ahead: int) -> Tensor:
         return self.noise(world.state.seed, world.state.next_frame + ahead)
@@ -203,7 +205,8 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
 
     def _decoder_bytes(self) -> int:
         """What a stream's decoder keeps between chunks, found by decoding a little."""
-        blank = torch.zeros(CHUNK, *self._config.latent_shape, device=self._runtime.device)
+        shape = self._config.chunk, *self._config.latent_shape
+        blank = torch.zeros(shape, device=self._runtime.device)
         state = self._decoding.catch_up(blank).state
         return sum(kept.nbytes for kept in state if isinstance(kept, Tensor))
 

@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from worldserve.families.wan import rope
 from worldserve.families.wan.actions import Steering
-from worldserve.families.wan.config import CHUNK, WanConfig
+from worldserve.families.wan.config import WanConfig
 from worldserve.families.wan.network import Block, Memory, Network
 from worldserve.families.wan.ring import Ring
 from worldserve.runtime.compiling import any_length, compiled
@@ -140,12 +140,13 @@ class ModelRunner:
         if batch.condition is not None:
             latents = torch.cat([latents, batch.condition], dim=1)
         inputs, spans = [latents, self._times[step], *batch.tensors], batch.spans
-        if any(span.places < self._config.window or span.frames < CHUNK for span in spans):
+        window, chunk = self._config.window, self._config.chunk
+        if any(span.places < window or span.frames < chunk for span in spans):
             # cuDNN builds a plan for each new shape while all players wait, and these are many.
             with sdpa_kernel(_WITHOUT_PLANS):
                 return self._run(spans, to_the_end, *inputs)
         # A graph holds its slot's address and length, so only the usual case gets one.
-        if not self._graphs or spans != (_Span(spans[0].slot, CHUNK, self._config.window),):
+        if not self._graphs or spans != (_Span(spans[0].slot, chunk, window),):
             return self._run(spans, to_the_end, *inputs)
         self._graph_inputs = fixed = self._graph_inputs or [tensor.clone() for tensor in inputs]
         torch._foreach_copy_(fixed, inputs)
@@ -162,8 +163,9 @@ class ModelRunner:
         network, runtime = self._network, self._runtime
         slots, places, cos, sin, *rest = tensors
         rotation, steering = rope.Rope(cos, sin), Steering(*rest) if rest else None
-        # torch.compile would make a program of its own for one frame, while players wait.
-        ask_past, ask_context, finish = self._compiled if len(latents) > 1 else _SEGMENTS
+        # One frame and several need a program each, and players would wait for the rarer one.
+        is_usual = (len(latents) > 1) == (self._config.chunk > 1)
+        ask_past, ask_context, finish = self._compiled if is_usual else _SEGMENTS
         x = network.enter(latents)
         any_length(runtime, *tensors)
         for block, memory in zip(network.block_list, self._memories, strict=True):

@@ -9,7 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from worldserve.families.wan.config import CHUNK, WanConfig
+from worldserve.families.wan.config import WanConfig
 from worldserve.families.wan.decoding import State
 from worldserve.families.wan.ring import Ring
 from worldserve.families.wan.runner import BatchRow, ModelRunner
@@ -46,7 +46,7 @@ class WanSession:
                 runner.set_context(slot, encoded.context)
             return encoded.context
 
-        for _, chunk in groupby(past, lambda frame: (told.next_frame - 1 - frame) // CHUNK):
+        for _, chunk in groupby(past, lambda frame: (told.next_frame - 1 - frame) // config.chunk):
             if len(world.ring.frames) >= config.sink:
                 context = follow_prompt()
             world._shelve(list(chunk))
