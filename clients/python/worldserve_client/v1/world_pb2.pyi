@@ -19,6 +19,19 @@ class Codec(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CODEC_PNG: _ClassVar[Codec]
     CODEC_WEBP: _ClassVar[Codec]
     CODEC_RAW: _ClassVar[Codec]
+    CODEC_VIDEO: _ClassVar[Codec]
+
+class Video(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    VIDEO_UNSPECIFIED: _ClassVar[Video]
+    VIDEO_VP9_420: _ClassVar[Video]
+    VIDEO_VP9_444: _ClassVar[Video]
+
+class Throttled(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    THROTTLED_UNSPECIFIED: _ClassVar[Throttled]
+    THROTTLED_QUALITY: _ClassVar[Throttled]
+    THROTTLED_SPEED: _ClassVar[Throttled]
 
 class GaveWay(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -33,6 +46,13 @@ CODEC_JPEG: Codec
 CODEC_PNG: Codec
 CODEC_WEBP: Codec
 CODEC_RAW: Codec
+CODEC_VIDEO: Codec
+VIDEO_UNSPECIFIED: Video
+VIDEO_VP9_420: Video
+VIDEO_VP9_444: Video
+THROTTLED_UNSPECIFIED: Throttled
+THROTTLED_QUALITY: Throttled
+THROTTLED_SPEED: Throttled
 GAVE_WAY_UNSPECIFIED: GaveWay
 GAVE_WAY_IDLE: GaveWay
 GAVE_WAY_TURN: GaveWay
@@ -96,7 +116,7 @@ class Key(_message.Message):
     def __init__(self, name: _Optional[str] = ..., bindings: _Optional[_Iterable[str]] = ..., momentary: bool = ...) -> None: ...
 
 class PlayRequest(_message.Message):
-    __slots__ = ("open", "input", "credit", "pause", "restart", "fork", "save", "close", "hand_over", "reserve", "id")
+    __slots__ = ("open", "input", "credit", "pause", "restart", "fork", "save", "close", "hand_over", "reserve", "id", "receipt")
     OPEN_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
@@ -108,6 +128,7 @@ class PlayRequest(_message.Message):
     HAND_OVER_FIELD_NUMBER: _ClassVar[int]
     RESERVE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
     open: Open
     input: Input
     credit: int
@@ -119,10 +140,21 @@ class PlayRequest(_message.Message):
     hand_over: Save
     reserve: Reserve
     id: int
-    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., hand_over: _Optional[_Union[Save, _Mapping]] = ..., reserve: _Optional[_Union[Reserve, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
+    receipt: Receipt
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., hand_over: _Optional[_Union[Save, _Mapping]] = ..., reserve: _Optional[_Union[Reserve, _Mapping]] = ..., id: _Optional[int] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ("frames", "arrivals", "sent")
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    ARRIVALS_FIELD_NUMBER: _ClassVar[int]
+    SENT_FIELD_NUMBER: _ClassVar[int]
+    frames: int
+    arrivals: _containers.RepeatedScalarFieldContainer[int]
+    sent: int
+    def __init__(self, frames: _Optional[int] = ..., arrivals: _Optional[_Iterable[int]] = ..., sent: _Optional[int] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups", "paused", "wait", "returning", "may_set_aside", "holds_frames")
+    __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups", "paused", "wait", "returning", "may_set_aside", "holds_frames", "videos", "adaptive")
     MODE_FIELD_NUMBER: _ClassVar[int]
     CODEC_FIELD_NUMBER: _ClassVar[int]
     QUALITY_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +168,8 @@ class Open(_message.Message):
     RETURNING_FIELD_NUMBER: _ClassVar[int]
     MAY_SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
     HOLDS_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    VIDEOS_FIELD_NUMBER: _ClassVar[int]
+    ADAPTIVE_FIELD_NUMBER: _ClassVar[int]
     mode: Mode
     codec: Codec
     quality: int
@@ -149,7 +183,9 @@ class Open(_message.Message):
     returning: bool
     may_set_aside: bool
     holds_frames: bool
-    def __init__(self, mode: _Optional[_Union[Mode, str]] = ..., codec: _Optional[_Union[Codec, str]] = ..., quality: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., credit: _Optional[int] = ..., resumable: bool = ..., world_token: _Optional[str] = ..., backups: bool = ..., paused: bool = ..., wait: bool = ..., returning: bool = ..., may_set_aside: bool = ..., holds_frames: bool = ...) -> None: ...
+    videos: _containers.RepeatedScalarFieldContainer[Video]
+    adaptive: bool
+    def __init__(self, mode: _Optional[_Union[Mode, str]] = ..., codec: _Optional[_Union[Codec, str]] = ..., quality: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., credit: _Optional[int] = ..., resumable: bool = ..., world_token: _Optional[str] = ..., backups: bool = ..., paused: bool = ..., wait: bool = ..., returning: bool = ..., may_set_aside: bool = ..., holds_frames: bool = ..., videos: _Optional[_Iterable[_Union[Video, str]]] = ..., adaptive: bool = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("seed", "prompt", "save", "images", "view")
@@ -238,7 +274,7 @@ class Waiting(_message.Message):
     def __init__(self, place: _Optional[int] = ..., gave_way: _Optional[_Union[GaveWay, str]] = ..., look_elsewhere: bool = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("session_id", "world", "seed", "world_token", "frame", "backups", "scene", "held_frames")
+    __slots__ = ("session_id", "world", "seed", "world_token", "frame", "backups", "scene", "held_frames", "video")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     WORLD_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -247,6 +283,7 @@ class Opened(_message.Message):
     BACKUPS_FIELD_NUMBER: _ClassVar[int]
     SCENE_FIELD_NUMBER: _ClassVar[int]
     HELD_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    VIDEO_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     world: World
     seed: int
@@ -255,7 +292,8 @@ class Opened(_message.Message):
     backups: bool
     scene: Scene
     held_frames: int
-    def __init__(self, session_id: _Optional[str] = ..., world: _Optional[_Union[World, _Mapping]] = ..., seed: _Optional[int] = ..., world_token: _Optional[str] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., backups: bool = ..., scene: _Optional[_Union[Scene, _Mapping]] = ..., held_frames: _Optional[int] = ...) -> None: ...
+    video: Video
+    def __init__(self, session_id: _Optional[str] = ..., world: _Optional[_Union[World, _Mapping]] = ..., seed: _Optional[int] = ..., world_token: _Optional[str] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., backups: bool = ..., scene: _Optional[_Union[Scene, _Mapping]] = ..., held_frames: _Optional[int] = ..., video: _Optional[_Union[Video, str]] = ...) -> None: ...
 
 class Scene(_message.Message):
     __slots__ = ("prompt", "view", "from_images")
@@ -268,7 +306,7 @@ class Scene(_message.Message):
     def __init__(self, prompt: _Optional[str] = ..., view: _Optional[str] = ..., from_images: bool = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("index", "data", "ended", "input_id", "tick", "timings", "place", "remaining", "prompt_id", "reward", "info", "prompt")
+    __slots__ = ("index", "data", "ended", "input_id", "tick", "timings", "place", "remaining", "prompt_id", "reward", "info", "prompt", "throttled")
     class InfoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -288,6 +326,7 @@ class Frame(_message.Message):
     REWARD_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
+    THROTTLED_FIELD_NUMBER: _ClassVar[int]
     index: int
     data: bytes
     ended: bool
@@ -300,7 +339,8 @@ class Frame(_message.Message):
     reward: float
     info: _containers.ScalarMap[str, float]
     prompt: str
-    def __init__(self, index: _Optional[int] = ..., data: _Optional[bytes] = ..., ended: bool = ..., input_id: _Optional[int] = ..., tick: _Optional[int] = ..., timings: _Optional[_Union[Timings, _Mapping]] = ..., place: _Optional[int] = ..., remaining: _Optional[int] = ..., prompt_id: _Optional[int] = ..., reward: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., prompt: _Optional[str] = ...) -> None: ...
+    throttled: Throttled
+    def __init__(self, index: _Optional[int] = ..., data: _Optional[bytes] = ..., ended: bool = ..., input_id: _Optional[int] = ..., tick: _Optional[int] = ..., timings: _Optional[_Union[Timings, _Mapping]] = ..., place: _Optional[int] = ..., remaining: _Optional[int] = ..., prompt_id: _Optional[int] = ..., reward: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., prompt: _Optional[str] = ..., throttled: _Optional[_Union[Throttled, str]] = ...) -> None: ...
 
 class Timings(_message.Message):
     __slots__ = ("input_wait", "queue", "model", "encode", "total")
