@@ -20,6 +20,7 @@ SERVER_TESTS = [
     "tests/measure/test_measure.py::test_load_with_churn_writes_its_report",
     "tests/service/test_protocol.py::test_health_and_reflection",
     "tests/families/pixel/test_checkpoint.py",
+    "tests/families/pixel/test_onnx.py",
     "tests/families/pixel/test_training.py::test_each_frame_is_stored_with_the_key_that_made_it",
 ]
 WAN_TESTS = ["tests/families/wan/test_tokenizer.py", "tests/stored/test_version_1.py"]

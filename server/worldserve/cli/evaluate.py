@@ -43,7 +43,9 @@ def evaluate(
         device, precision, compile=compile, fp8_linears=fp8_linears, fp8_shelf=fp8_shelf
     )
     served = found.load_one_batch(runtime)
-    figures = {"model": config.name, "runtime": str(runtime), "reference_error": served.warm_up()}
+    error = served.warm_up()
+    runs_on = served.runs_on or str(runtime)
+    figures = {"model": config.name, "runtime": runs_on, "reference_error": error}
     with options.progress(config.name) as show:
         game = game_for(world.environment, served.description.width)
         findings = game.checks(Dreamer(served, show), games, frames)

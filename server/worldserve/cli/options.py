@@ -29,9 +29,11 @@ Set = Annotated[
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[
     Literal["auto", "fp32", "bf16", "fp16"],
-    typer.Option(help="auto is bf16 where the hardware is fast at it."),
+    typer.Option(help="auto is the fastest that the hardware and the model allow."),
 ]
-Compile = Annotated[bool, typer.Option(help="Use torch.compile, if there is a C++ compiler.")]
+Compile = Annotated[
+    bool, typer.Option(help="Use torch.compile, or ONNX Runtime for a pixel world on a CPU.")
+]
 ServingThreads = Annotated[
     int | None, typer.Option(min=1, help="For the model. By default, half the cores.")
 ]

@@ -86,13 +86,9 @@ def serve(
             device, precision, compile=compile, fp8_linears=fp8_linears, fp8_shelf=fp8_shelf
         )
         loaded = load_model(model, runtime, max_sessions, set or ())
-        first_time = (
-            " (the first start compiles, which takes a minute or more)" if runtime.compile else ""
-        )
-        print(
-            f"Warming up {loaded.description.name} on {loaded.runs_on or runtime}{first_time}",
-            flush=True,
-        )
+        runs_on = loaded.runs_on or str(runtime)
+        first_time = " (the first start takes a minute or more)" if "compiled" in runs_on else ""
+        print(f"Warming up {loaded.description.name} on {runs_on}{first_time}", flush=True)
         return loaded
 
     with tempfile.TemporaryDirectory(prefix="worldserve-") as private:

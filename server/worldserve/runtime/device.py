@@ -31,6 +31,9 @@ class Runtime:
     compile: bool = False
     fp8_linears: bool = False
     fp8_shelf: bool = False
+    # What a family that can run on ONNX Runtime may do in place of the above.
+    onnx: bool = False
+    int8: bool = False
 
     @classmethod
     def choose(
@@ -55,6 +58,9 @@ class Runtime:
             # Freeing one large block makes glibc keep smaller ones, in place of handing each
             # activation back to the kernel and faulting it in again.
             torch.empty(30 << 20, dtype=torch.uint8)
+        wants_torch = on_gpu or fp8_linears or fp8_shelf or precision in ("bf16", "fp16")
+        onnx = compile and not wants_torch
+        int8 = onnx and precision == "auto"
         if precision == "auto":
             fast_bf16 = capability >= (8, 0) if on_gpu else torch.cpu._is_avx512_bf16_supported()
             precision = "bf16" if fast_bf16 else "fp16" if on_gpu else "fp32"
@@ -62,10 +68,10 @@ class Runtime:
             log.warning("torch.compile needs compute capability 8.0 on a GPU: running uncompiled")
             compile = False
         if compile and not _can_compile():
-            log.warning("no C++ compiler with Python's headers was found: running uncompiled")
+            log.warning("no C++ compiler with Python's headers was found: torch runs uncompiled")
             compile = False
         _require_compile_cache(will_write=compile)
-        return cls(place, _DTYPES[precision], compile, fp8_linears, fp8_shelf)
+        return cls(place, _DTYPES[precision], compile, fp8_linears, fp8_shelf, onnx, int8)
 
     @property
     def on_gpu(self) -> bool:

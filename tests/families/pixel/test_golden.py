@@ -85,13 +85,13 @@ def test_the_reference(golden):
     assert (torch.stack(frames[len(golden.start) :]) - golden.expected).abs().max() <= TOLERANCE
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("path", [{}, {"compile": True}, {"onnx": True}], ids=str)
 @pytest.mark.slow
-def test_the_engine_with_sessions_of_different_ages(golden, device, compiled):
+def test_the_engine_with_sessions_of_different_ages(golden, device, path):
+    if "onnx" in path and device.type != "cpu":
+        pytest.skip("a GPU runs torch")
     torch.compiler.reset()
-    model = PixelModel(
-        golden.checkpoint, Runtime(device, compile=compiled), slots=3, noise_table=golden
-    )
+    model = PixelModel(golden.checkpoint, Runtime(device, **path), slots=3, noise_table=golden)
     drawn_errors, sizes = queue.SimpleQueue(), []
 
     def deliver(outputs):

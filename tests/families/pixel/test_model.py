@@ -25,9 +25,16 @@ VARIANTS = {
 }
 
 
+@pytest.fixture(params=["torch", "onnx"])
+def runtime(request, device):
+    if request.param == "onnx" and device.type != "cpu":
+        pytest.skip("a GPU runs torch")
+    return Runtime(device, onnx=request.param == "onnx")
+
+
 @pytest.fixture(params=VARIANTS)
-def model(request, device):
-    return PixelModel(small_checkpoint(**VARIANTS[request.param]), Runtime(device), slots=4)
+def model(request, runtime):
+    return PixelModel(small_checkpoint(**VARIANTS[request.param]), runtime, slots=4)
 
 
 @pytest.mark.parametrize(
@@ -129,8 +136,8 @@ def test_a_fork_is_exact_and_independent(model):
     assert torch.equal(play(model, 2, script(4, 6)), play(model, 0, script(4, 6)))
 
 
-def test_frame_ten_million_is_as_exact_as_frame_ten(device):
-    model = PixelModel(small_checkpoint(depth=1), Runtime(device), slots=2)
+def test_frame_ten_million_is_as_exact_as_frame_ten(runtime):
+    model = PixelModel(small_checkpoint(depth=1), runtime, slots=2)
     runs = []
     for slot, skipped in enumerate((0, 10_000_000)):
         model.open(slot, Start(1))

@@ -9,7 +9,8 @@ from worldserve.families.pixel.checkpoint import Checkpoint
 from worldserve.families.pixel.frames import to_tokens
 from worldserve.families.pixel.noise import NoiseTable
 from worldserve.families.pixel.plain import PlainStreamer
-from worldserve.families.pixel.runner import BatchRow, ModelRunner
+from worldserve.families.pixel.runner import BatchRow
+from worldserve.families.pixel.runners import Runner
 from worldserve.runtime.device import Runtime
 
 
@@ -17,11 +18,13 @@ def tolerance(runtime: Runtime) -> float:
     """The root-mean-square error, of pixels in [-1, 1], that rounding may explain."""
     if runtime.fp8_linears or runtime.fp8_shelf:
         return 0.1
+    if runtime.int8:
+        return 0.005
     return 1e-3 if runtime.dtype == torch.float32 else 0.02
 
 
 def fast_path_error(
-    runner: ModelRunner, checkpoint: Checkpoint, noise_table: NoiseTable, max_batch: int
+    runner: Runner, checkpoint: Checkpoint, noise_table: NoiseTable, max_batch: int
 ) -> float:
     """The worst frame's root-mean-square error. Compiles and captures all that serving will use.
 

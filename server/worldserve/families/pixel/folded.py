@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 
 import torch
 from torch import nn
@@ -16,7 +17,13 @@ class FoldedNetwork:
     """Tables have a row for each action and face; their first axis is the passes, then the push."""
 
     @torch.no_grad()
-    def __init__(self, source: Network, config: PixelConfig, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        source: Network,
+        config: PixelConfig,
+        runtime: Runtime,
+        serving_linear: Callable[..., nn.Module] = serving_linear,
+    ) -> None:
         sizes, device = config.network, runtime.device
         self._faces = sizes.die_faces + 1
         levels = torch.tensor([*draw_levels(config.passes), config.context_noise])

@@ -15,8 +15,10 @@ def patchify(images: Tensor, patch: int) -> Tensor:
 
 def unpatchify(tokens: Tensor, patch: int) -> Tensor:
     side = math.isqrt(tokens.shape[-2])
-    grid = tokens.reshape(-1, side, side, 3, patch, patch)
-    return grid.permute(0, 1, 4, 2, 5, 3).reshape(*tokens.shape[:-2], side * patch, side * patch, 3)
+    # Two moves of one axis each, which ONNX Runtime makes much faster than one of both.
+    pixels = tokens.reshape(-1, 3, patch * patch).permute(0, 2, 1)
+    rows = pixels.reshape(-1, side, patch, 3 * patch).permute(0, 2, 1, 3)
+    return rows.reshape(*tokens.shape[:-2], side * patch, side * patch, 3)
 
 
 def to_tokens(images: Tensor, patch: int) -> Tensor:

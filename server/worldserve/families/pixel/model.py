@@ -1,5 +1,6 @@
 """The pixel family behind the engine's interface."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +9,12 @@ from functools import partial
 import numpy as np
 import torch
 
-from worldserve.families.pixel import check, saves
+from worldserve.families.pixel import check, runners, saves
 from worldserve.families.pixel.baselines import frame_flops, plain_frame
 from worldserve.families.pixel.checkpoint import Checkpoint
 from worldserve.families.pixel.frames import to_tokens
 from worldserve.families.pixel.noise import NoiseTable
-from worldserve.families.pixel.runner import BatchRow, ModelRunner, shelf_shape
+from worldserve.families.pixel.runner import BatchRow, shelf_shape
 from worldserve.families.pixel.segments import NOT_FINITE, PLAYER_MISSING
 from worldserve.model.description import Description
 from worldserve.model.interface import (
@@ -27,6 +28,8 @@ from worldserve.model.interface import (
 )
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.streams import mark, once_done
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -63,22 +66,34 @@ class PixelModel(SlotModel):
             keys=config.world.keys,
             start_images=sizes.memory,
         )
-        self.session_bytes = shelf_shape(sizes).bytes(runtime.shelf_dtype)
-        self.slots = runtime.fit_slots(self.session_bytes, slots)
+        self._runtimes = runners.runtimes_to_try(runtime)
+        largest = max(shelf_shape(sizes).bytes(each.shelf_dtype) for each in self._runtimes)
+        self.slots = runtime.fit_slots(largest, slots)
         self.max_batch = min(self.slots, config.largest_batch(runtime.on_gpu))
         self.steps_to_fill = max(0, sizes.memory - checkpoint.start_frames.shape[1])
         self.step_flops = frame_flops(config)
         self._noise_table = noise_table or NoiseTable(sizes.tokens * sizes.patch_values)
-        self.runner = ModelRunner(
-            checkpoint, runtime, self.slots, self.max_batch, self._noise_table.noise
-        )
+        self._use(self._runtimes[0])
         self._worlds: dict[int, _Session] = {}
 
-    def warm_up(self) -> float:
-        error = check.fast_path_error(
-            self.runner, self._checkpoint, self._noise_table, self.max_batch
+    def _use(self, runtime: Runtime) -> None:
+        self.runs_on = runners.describe(runtime)
+        self.session_bytes = shelf_shape(self._sizes).bytes(runtime.shelf_dtype)
+        self.runner = runners.make_runner(
+            self._checkpoint, runtime, self.slots, self.max_batch, self._noise_table.noise
         )
-        self._runtime.require_close(error, check.tolerance(self._runtime))
+
+    def warm_up(self) -> float:
+        runtime = self._runtimes[0]
+        # ONNX Runtime's graphs are the same at any batch size.
+        batch = min(self.max_batch, 3) if runtime.onnx else self.max_batch
+        error = check.fast_path_error(self.runner, self._checkpoint, self._noise_table, batch)
+        if not error <= check.tolerance(runtime) and len(self._runtimes) > 1:
+            del self._runtimes[0], self.runner
+            self._use(self._runtimes[0])
+            log.warning("int8 is off the reference by %.3g: using %s", error, self.runs_on)
+            return self.warm_up()
+        runtime.require_close(error, check.tolerance(runtime))
         return error
 
     def open(self, slot: int, start: Start) -> tuple[int, Picture]:

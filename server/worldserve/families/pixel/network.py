@@ -169,8 +169,12 @@ def draw_levels(passes: int) -> list[float]:
     return [1 - index / passes for index in range(passes)]
 
 
+def euler_step(noisy: Tensor, slope: Tensor, passes: int) -> Tensor:
+    return noisy - slope / passes
+
+
 def denoise(noise: Tensor, passes: int, slope_at: Callable[[Tensor, int], Tensor]) -> Tensor:
     """Euler steps from noise to a frame; `slope_at` takes the pass's index in `draw_levels`."""
     for index in range(passes):
-        noise = noise - slope_at(noise, index) / passes
+        noise = euler_step(noise, slope_at(noise, index), passes)
     return noise.clamp(-1, 1)

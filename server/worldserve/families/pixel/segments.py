@@ -94,4 +94,4 @@ def to_bytes(frames: Tensor, config: PixelConfig) -> Tensor:
     if (ending := config.world.ending) is not None:  # torch 2.11 cannot trace its truth
         missing = ending.mask(images).sum(dim=(1, 2)) < ending.pixels
         verdicts = torch.maximum(verdicts, missing * PLAYER_MISSING)
-    return torch.cat([images.flatten(1), verdicts[:, None].to(torch.uint8)], dim=1)
+    return torch.cat([images.flatten(1), verdicts.unsqueeze(1).to(torch.uint8)], dim=1)

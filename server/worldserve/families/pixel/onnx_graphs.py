@@ -1,0 +1,112 @@
+"""One session's work as ONNX graphs, traced from the network: a pass, a frame's bytes, a push."""
+
+import torch
+from torch import Tensor, nn
+
+from worldserve.families.pixel import segments
+from worldserve.families.pixel.config import PixelConfig
+from worldserve.families.pixel.folded import FoldedNetwork
+from worldserve.families.pixel.frames import mix
+from worldserve.families.pixel.network import euler_step
+from worldserve.runtime.device import Runtime
+from worldserve.runtime.linear import Gelu, ServingLinear
+from worldserve.runtime.onnx.attention import shelve_and_attend
+from worldserve.runtime.onnx.graph import Graph, Traced
+from worldserve.runtime.onnx.tracing import Tracer
+
+
+def plain_linear(
+    source: nn.Module, runtime: Runtime, gelu: Gelu = None, *, may_use_fp8: bool = True
+) -> nn.Module:
+    return ServingLinear(source, runtime, gelu)
+
+
+def shelf_names(config: PixelConfig) -> list[str]:
+    return [f"{half}_{n}" for n in range(config.network.depth) for half in ("keys", "values")]
+
+
+class Graphs:
+    """`tables` holds, for each pass and then the push, the inputs that a condition's row picks."""
+
+    @torch.no_grad()
+    def __init__(self, folded: FoldedNetwork, config: PixelConfig) -> None:
+        self._network, self._config = folded.network, config
+        sizes = config.network
+        self._blank = torch.zeros(sizes.tokens, sizes.patch_values)
+        self.tables = [
+            {"modulations": torch.stack([table[index] for table in folded.block_tables], dim=1)}
+            for index in range(config.passes + 1)
+        ]
+        for tables, out, level in zip(
+            self.tables[:-1], folded.out_table, folded.levels, strict=False
+        ):
+            tables |= {"out_modulation": out, "level": level.expand(len(out), 1).contiguous()}
+        # A centred network fades pure noise to nothing, so that its only pass begins the same way
+        # for every frame.
+        self._opening = None
+        if sizes.centred and config.passes == 1:
+            self._opening = self._network.enter(self._blank, folded.levels[0])
+            first = self._network.blocks.all()[0]
+            self.tables[0]["projected"] = first.project(self._opening, folded.block_tables[0][0])
+
+    @torch.no_grad()
+    def denoising_pass(self, int8: bool) -> Traced:
+        graph = Graph(int8)
+        given = self._declare(graph, 0, noisy=self._blank.clone())
+        noisy, level = given["noisy"], given["level"]
+        with Tracer(graph):
+            x = self._network.enter(noisy, level) if self._opening is None else self._opening
+            x, shelves = self._blocks(graph, x, given)
+            slope = self._network.leave(x, given["out_modulation"], noisy, level)
+            denoised = euler_step(noisy, slope, self._config.passes)
+        return graph.finish(shelves | {"denoised": denoised})
+
+    @torch.no_grad()
+    def to_bytes(self) -> Traced:
+        graph = Graph(int8=False)
+        denoised = graph.input("denoised", self._blank[None].clone())
+        with Tracer(graph):
+            frames = denoised.clamp(-1, 1)
+            return graph.finish(
+                {"frames": frames, "bytes": segments.to_bytes(frames, self._config)}
+            )
+
+    @torch.no_grad()
+    def push(self, int8: bool) -> Traced:
+        """Its outputs are the shelves alone, so what follows the last of them is left out."""
+        graph, level = Graph(int8), self._config.context_noise
+        given = self._declare(graph, -1, frame=self._blank.clone(), noise=self._blank.clone())
+        with Tracer(graph):
+            noisy = mix(given["frame"], given["noise"], level)
+            x = self._network.enter(noisy, torch.tensor(level))
+            return graph.finish(self._blocks(graph, x, given)[1])
+
+    def _declare(self, graph: Graph, index: int, **frames: Tensor) -> dict[str, Tensor]:
+        sizes = self._config.network
+        examples = frames | {name: table[0] for name, table in self.tables[index].items()}
+        examples |= {name: torch.zeros(sizes.head_size // 2) for name in ("cos", "sin")}
+        examples["first_token"] = torch.zeros(1, dtype=torch.int64)
+        given = {name: graph.input(name, example) for name, example in examples.items()}
+        for name in shelf_names(self._config):
+            shelf = torch.zeros(1, sizes.heads, sizes.tokens, sizes.head_size)
+            given[name] = graph.input(name, shelf, free_axis=2)
+        return given
+
+    def _blocks(
+        self, graph: Graph, x: Tensor, given: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor | str]]:
+        written: dict[str, Tensor | str] = {}
+        blocks = zip(self._network.blocks.all(), given["modulations"].unbind(0), strict=True)
+        for number, (block, modulation) in enumerate(blocks):
+            tabulated = number == 0 and "projected" in given
+            projected = given["projected"] if tabulated else block.project(x, modulation)
+            keys, values = f"keys_{number}", f"values_{number}"
+            attended, written[f"new_{keys}"], written[f"new_{values}"] = shelve_and_attend(
+                graph,
+                block.split_heads(projected),
+                (given["cos"], given["sin"]),
+                (given[keys], given[values]),
+                given["first_token"],
+            )
+            x = block.after_attention(x, attended, modulation)
+        return x, written

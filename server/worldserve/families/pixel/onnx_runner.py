@@ -1,0 +1,116 @@
+"""The fast path on a CPU: each session of a batch runs by itself, on ONNX Runtime.
+
+One frame has tokens enough to fill a core. So batching would gain nothing, and no session's
+8-bit scales can depend on another's.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from worldserve.families.pixel.checkpoint import Checkpoint
+from worldserve.families.pixel.folded import FoldedNetwork
+from worldserve.families.pixel.network import rope_for
+from worldserve.families.pixel.onnx_graphs import Graphs, plain_linear, shelf_names
+from worldserve.families.pixel.runner import BatchRow, shelf_shape
+from worldserve.runtime.device import Runtime
+from worldserve.runtime.onnx.program import Arrays, Call, Program
+from worldserve.runtime.onnx.threads import Threads
+from worldserve.runtime.pool import ShelfPool
+
+
+class OnnxRunner:
+    """It is used as `ModelRunner` is."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, int8: bool, slots: int, max_batch: int, noise: Tensor
+    ) -> None:
+        config, sizes, cpu = checkpoint.config, checkpoint.config.network, torch.device("cpu")
+        self._config, self._sizes = config, sizes
+        self.folded = FoldedNetwork(checkpoint.network, config, Runtime(cpu), plain_linear)
+        self.pool = ShelfPool(shelf_shape(sizes), slots, torch.float32, cpu)
+        self.frames = torch.zeros(max_batch, sizes.tokens, sizes.patch_values)
+        self._frames, self._noise = self.frames.numpy(), noise.numpy()
+        self._bytes = np.zeros((max_batch, 3 * sizes.size**2 + 1), np.uint8)
+        halves = (half.flatten(2, 3).numpy() for block in self.pool.blocks for half in block)
+        self._shelves = dict(zip(shelf_names(config), halves, strict=True))  # [slot, H, tokens, d]
+
+        graphs = Graphs(self.folded, config)
+        self._tables = [{n: table.numpy() for n, table in t.items()} for t in graphs.tables]
+        self._threads = Threads(torch.get_num_threads())
+        self._pass = Program(graphs.denoising_pass(int8), self._threads.count)
+        self._push = Program(graphs.push(int8), self._threads.count)
+        self._to_bytes = Program(graphs.to_bytes(), 1)
+        self._calls: dict[tuple[Program, bool, int], Call] = {}
+        self.set_rows([BatchRow(0, sizes.memory, 0, 0, 0)])
+        self._threads.measure(partial(self._push_row, 0))
+
+    def set_rows(self, rows: Sequence[BatchRow]) -> None:
+        self._rows = rows
+        ages = torch.tensor([row.age for row in rows])
+        self._cos, self._sin = (part.numpy()[:, 0, 0] for part in rope_for(ages, self._sizes))
+
+    def draw(self) -> Tensor:
+        self._threads.run(self._draw_row, len(self._rows))
+        return torch.from_numpy(self._bytes[: len(self._rows)])
+
+    def push(self) -> None:
+        in_order = len({row.slot for row in self._rows}) < len(self._rows)
+        self._threads.run(self._push_row, len(self._rows), in_order)
+
+    def _draw_row(self, number: int, all_threads: bool) -> None:
+        noisy = self._noise_at(self._rows[number].draw_noise)
+        for tables in self._tables[:-1]:
+            denoised = np.empty_like(noisy)
+            self._run(
+                self._pass, all_threads, number, tables, {"noisy": noisy}, {"denoised": denoised}
+            )
+            noisy = denoised
+        outputs = {"frames": self._frames[number, None], "bytes": self._bytes[number, None]}
+        self._to_bytes.bind(False, {"denoised": noisy[None]}, outputs)({}, {})
+
+    def _push_row(self, number: int, all_threads: bool) -> None:
+        noise = self._noise_at(self._rows[number].push_noise)
+        inputs = {"frame": self._frames[number], "noise": noise}
+        self._run(self._push, all_threads, number, self._tables[-1], inputs, {})
+
+    def _noise_at(self, offset: int) -> NDArray[Any]:
+        frame = self._frames[0]
+        return self._noise[offset : offset + frame.size].reshape(frame.shape)
+
+    def _run(
+        self,
+        program: Program,
+        all_threads: bool,
+        number: int,
+        tables: Arrays,
+        inputs: Arrays,
+        outputs: Arrays,
+    ) -> None:
+        row, sizes = self._rows[number], self._sizes
+        inputs = {
+            **inputs,
+            **{name: table[row.condition] for name, table in tables.items()},
+            "cos": self._cos[number],
+            "sin": self._sin[number],
+            "first_token": np.array([row.age % (sizes.memory + 1) * sizes.tokens]),
+        }
+        key = program, all_threads, row.slot
+        if row.age >= sizes.memory and key in self._calls:
+            self._calls[key](inputs, outputs)
+            return
+        seen = row.slot, None, slice(None), slice((row.age + 1) * sizes.tokens)
+        # A ring that is not yet full has gaps between its heads, so the graph works on a copy.
+        shelves = {name: np.ascontiguousarray(pool[seen]) for name, pool in self._shelves.items()}
+        call = program.bind(all_threads, shelves, {f"new_{n}": a for n, a in shelves.items()})
+        call(inputs, outputs)
+        if row.age >= sizes.memory:
+            self._calls[key] = call
+        else:
+            for name, pool in self._shelves.items():
+                pool[seen] = shelves[name]

@@ -1,0 +1,110 @@
+"""An ONNX graph under construction."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper
+from torch import Tensor
+
+OPSET, IR_VERSION = 24, 12  # the first with TensorScatter
+CONTRIB = "com.microsoft"  # ONNX Runtime's own operators
+_LARGEST_INLINE_BYTES = 1024  # shape inference reads small constants from the model itself
+
+
+class Traced(NamedTuple):
+    model: bytes
+    constants: dict[str, NDArray[Any]]  # the large ones, as a protobuf holds at most 2 GB
+
+
+class Graph:
+    """Names the tensors that pass through torch code. One that no node made is a constant."""
+
+    def __init__(self, int8: bool) -> None:
+        self.int8 = int8
+        self._names: dict[int, tuple[str, Tensor]] = {}  # holding a tensor keeps its id unique
+        self._nodes: dict[str, onnx.NodeProto] = {}  # by each output's name, in running order
+        self._constants: dict[str, NDArray[Any]] = {}
+        self._inputs: list[onnx.ValueInfoProto] = []
+
+    def input(self, name: str, example: Tensor, free_axis: int | None = None) -> Tensor:
+        shape = ["free" if axis == free_axis else size for axis, size in enumerate(example.shape)]
+        self._inputs.append(helper.make_tensor_value_info(name, element_type(example), shape))
+        self.set_name(example, name)
+        return example
+
+    def depends_on_input(self, value: object) -> bool:
+        return id(value) in self._names
+
+    def set_name(self, tensor: Tensor, name: str) -> None:
+        self._names[id(tensor)] = name, tensor
+
+    def name(self, value: object) -> str:
+        """None is an optional input that is left out."""
+        if value is None or isinstance(value, str):
+            return value or ""
+        if self.depends_on_input(value):
+            return self._names[id(value)][0]
+        name = f"constant_{len(self._constants)}"
+        self._constants[name] = np.asarray(
+            value.numpy() if isinstance(value, Tensor) else value, order="C"
+        )
+        return name
+
+    def add(self, operator: str, *inputs: object, **attributes: Any) -> str:
+        return self.add_many(1, operator, *inputs, **attributes)[0]
+
+    def add_many(self, count: int, operator: str, *inputs: object, **attributes: Any) -> list[str]:
+        outputs = [f"{operator}_{len(self._nodes) + index}" for index in range(count)]
+        node = helper.make_node(operator, list(map(self.name, inputs)), outputs, **attributes)
+        self._nodes |= dict.fromkeys(outputs, node)
+        return outputs
+
+    def made_by(self, tensor: Tensor, operator: str) -> onnx.NodeProto | None:
+        node = self._nodes.get(self.name(tensor)) if self.depends_on_input(tensor) else None
+        return node if node is not None and node.op_type == operator else None
+
+    def finish(self, outputs: Mapping[str, Tensor | str]) -> Traced:
+        """Leaves out whatever the outputs do not need."""
+        renamed = {self.name(output): name for name, output in outputs.items()}
+        needed, nodes = set(renamed), []
+        for name, node in reversed(self._nodes.items()):
+            if name == node.output[0] and not needed.isdisjoint(node.output):
+                nodes.append(node)
+                needed.update(node.input)
+        for names in (names for node in nodes for names in (node.input, node.output)):
+            names[:] = [renamed.get(name, name) for name in names]
+        constants = {name: array for name, array in self._constants.items() if name in needed}
+        large = {n: array for n, array in constants.items() if array.nbytes > _LARGEST_INLINE_BYTES}
+        graph = helper.make_graph(
+            nodes[::-1],
+            "traced",
+            self._inputs,
+            [helper.make_empty_tensor_value_info(name) for name in outputs],
+            list(_initializers(constants, large)),
+        )
+        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(CONTRIB, 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+        return Traced(model.SerializeToString(), large)
+
+
+def element_type(tensor: Tensor) -> int:
+    return helper.np_dtype_to_tensor_dtype(tensor.numpy().dtype)
+
+
+def _initializers(
+    constants: Mapping[str, NDArray[Any]], large: Mapping[str, NDArray[Any]]
+) -> Iterable[onnx.TensorProto]:
+    for name, array in constants.items():
+        if name not in large:
+            yield onnx.numpy_helper.from_array(array, name)
+            continue
+        yield onnx.TensorProto(
+            name=name,
+            dims=array.shape,
+            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
+            data_location=onnx.TensorProto.EXTERNAL,
+            external_data=[onnx.StringStringEntryProto(key="location", value="memory")],
+        )

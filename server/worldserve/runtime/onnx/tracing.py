@@ -1,0 +1,175 @@
+"""Turns torch code into an ONNX graph, by running it once and translating each call.
+
+torch.onnx takes many seconds to export even a small network, and knows neither 8-bit products
+nor writes in place. Shapes are fixed at those of the traced run.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from worldserve.runtime.onnx.graph import CONTRIB, Graph, element_type
+
+# Takes the graph, the call's result and the call's arguments; names the result, or each of them.
+Translation: TypeAlias = Callable[..., str | list[str]]
+TRANSLATIONS: dict[str, Translation] = {}  # by the name of torch's function or method
+_WEIGHT_LIMIT = 63  # without VNNI, x86 adds pairs of products in 16 bits, which 127 would overflow
+
+
+class Tracer(TorchFunctionMode):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.graph = graph
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        results = result if isinstance(result, tuple) else (result,)
+        given = tree_leaves((args, kwargs))
+        if not any(map(self.graph.depends_on_input, given)) or func.__name__ == "__get__":
+            return result
+        if func.__name__ not in TRANSLATIONS:
+            raise NotImplementedError(f"{func.__name__} has no translation to ONNX")
+        if result is not args[0]:
+            names = TRANSLATIONS[func.__name__](self.graph, result, *args, **kwargs)
+            for tensor, name in zip(results, np.atleast_1d(names), strict=True):
+                self.graph.set_name(tensor, str(name))
+        return result
+
+
+def translates(*names: str) -> Callable[[Translation], Translation]:
+    def register(translation: Translation) -> Translation:
+        TRANSLATIONS.update(dict.fromkeys(names, translation))
+        return translation
+
+    return register
+
+
+def _as(graph: Graph, value: Any, dtype: torch.dtype) -> str:
+    if not graph.depends_on_input(value):
+        return graph.name(torch.as_tensor(value, dtype=dtype))
+    if value.dtype == dtype:
+        return graph.name(value)
+    return graph.add("Cast", value, to=element_type(value.to(dtype)))
+
+
+def _elementwise(operator: str, swapped: bool = False) -> Translation:
+    def translate(graph: Graph, result: Tensor, *operands: Any) -> str:
+        dtype = torch.result_type(*(operands * 2)[:2])
+        names = [_as(graph, operand, dtype) for operand in operands]
+        return graph.add(operator, *(names[::-1] if swapped else names))
+
+    return translate
+
+
+_OPERATORS = {
+    "add": "Add",
+    "sub": "Sub",
+    "mul": "Mul",
+    "div": "Div",
+    "ge": "GreaterOrEqual",
+    "le": "LessOrEqual",
+    "lt": "Less",
+    "__and__": "And",
+    "maximum": "Max",
+    "clamp": "Clip",
+    "isnan": "IsNaN",
+    "sigmoid": "Sigmoid",
+    "matmul": "MatMul",
+}
+TRANSLATIONS |= {name: _elementwise(operator) for name, operator in _OPERATORS.items()}
+TRANSLATIONS["__rsub__"] = _elementwise("Sub", swapped=True)
+
+
+@translates("view", "reshape", "flatten", "unflatten", "unsqueeze", "squeeze")
+def _reshape(graph: Graph, result: Tensor, x: Tensor, *sizes: Any, **named: Any) -> str:
+    earlier = graph.made_by(x, "Reshape")
+    return graph.add("Reshape", earlier.input[0] if earlier else x, result.shape)
+
+
+@translates("permute")
+def _permute(graph: Graph, result: Tensor, x: Tensor, *axes: int) -> str:
+    return graph.add("Transpose", x, perm=axes)
+
+
+@translates("to", "float")
+def _cast(graph: Graph, result: Tensor, x: Tensor, *dtype: torch.dtype) -> str:
+    return _as(graph, x, result.dtype)
+
+
+@translates("chunk", "unbind")
+def _split(
+    graph: Graph, result: Sequence[Tensor], x: Tensor, *numbers: int, dim: int = 0
+) -> list[str]:
+    """`chunk` must be given its axis by name, and `unbind` by position."""
+    if result[0].ndim == x.ndim:
+        return graph.add_many(len(result), "Split", x, axis=dim, num_outputs=len(result))
+    parts = graph.add_many(len(result), "Split", x, axis=numbers[0], num_outputs=len(result))
+    return [graph.add("Reshape", part, result[0].shape) for part in parts]
+
+
+@translates("__getitem__")
+def _last_axis(graph: Graph, result: Tensor, x: Tensor, index: tuple[Any, int]) -> str:
+    if index[:-1] != (...,) or not isinstance(index[-1], int):
+        raise NotImplementedError("only x[..., number] has a translation to ONNX")
+    return graph.add("Gather", x, index[-1], axis=-1)
+
+
+@translates("cat")
+def _cat(graph: Graph, result: Tensor, parts: list[Tensor], dim: int) -> str:
+    return graph.add("Concat", *parts, axis=dim)
+
+
+@translates("sum")
+def _sum(graph: Graph, result: Tensor, x: Tensor, dim: int | tuple[int, ...]) -> str:
+    return graph.add("ReduceSum", _as(graph, x, result.dtype), np.atleast_1d(dim), keepdims=0)
+
+
+@translates("layer_norm")
+def _layer_norm(
+    graph: Graph, result: Tensor, x: Tensor, shape: Any, weight: Any, bias: Any, eps: float
+) -> str:
+    weight = torch.ones(shape) if weight is None else weight
+    return graph.add("LayerNormalization", x, weight, bias, axis=-len(shape), epsilon=eps)
+
+
+@translates("rms_norm")
+def _rms_norm(graph: Graph, result: Tensor, x: Tensor, shape: Any, weight: Any, eps: float) -> str:
+    return graph.add("RMSNormalization", x, weight, axis=-len(shape), epsilon=eps)
+
+
+@translates("addcmul")
+def _addcmul(graph: Graph, result: Tensor, base: Tensor, x: Tensor, factor: Tensor) -> str:
+    norm = graph.made_by(x, "LayerNormalization")
+    if norm is None or norm.input[2] or not base.numel() == factor.numel() == x.shape[-1]:
+        return graph.add("Add", base, graph.add("Mul", x, factor))
+    # A modulation costs nothing as the norm's own gain and bias.
+    gain, bias = (graph.add("Reshape", row, [-1]) for row in (factor, base))
+    epsilon = next(field.f for field in norm.attribute if field.name == "epsilon")
+    gain = graph.add("Mul", norm.input[1], gain)
+    return graph.add("LayerNormalization", norm.input[0], gain, bias, epsilon=epsilon)
+
+
+@translates("gelu")
+def _gelu(graph: Graph, result: Tensor, x: Tensor, approximate: str) -> str:
+    if graph.int8:  # the tanh form is faster, and nearer the exact one than 8 bits can tell
+        return graph.add("FastGelu", x, domain=CONTRIB)
+    return graph.add("Gelu", x, approximate=approximate)
+
+
+@translates("linear")
+def _linear(graph: Graph, result: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> str:
+    """In 8 bits, each output channel has a scale, and all of `x` has one that it sets itself."""
+    if not graph.int8 or x.numel() == x.shape[-1]:  # one row is cheap, and may need its precision
+        rows = graph.add("Reshape", x, [-1, x.shape[-1]])
+        return graph.add("Reshape", graph.add("Gemm", rows, weight, bias, transB=1), result.shape)
+    scales = weight.abs().amax(dim=1).clamp(min=1e-30) / _WEIGHT_LIMIT
+    whole = (weight / scales[:, None]).round().to(torch.int8)
+    return graph.add("DynamicQuantizeMatMul", x, whole.T, scales, None, bias, domain=CONTRIB)
