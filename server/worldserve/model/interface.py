@@ -177,6 +177,10 @@ class SlotModel(ABC, Generic[PreparedStart, PreparedPrompt]):
         """Plainer ways to take one world's step, by name, for `bench` to compare with."""
         return {}
 
+    def peers(self, batch: int) -> Mapping[str, Callable[[], object]]:
+        """Other engines' steps of `batch` worlds, by name. `bench` compares with the fastest."""
+        return {}
+
     @property
     def can_save(self) -> bool:
         return type(self).save is not SlotModel.save

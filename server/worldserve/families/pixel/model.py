@@ -165,6 +165,13 @@ class PixelModel(SlotModel):
         plain = build(runtime.dtype if runtime.on_gpu else torch.float32, tuned=False)
         return {"plain": plain, "compiled": build(runtime.dtype, tuned=True)}
 
+    def peers(self, batch: int) -> dict[str, Callable[[], object]]:
+        if self._runtime.on_gpu:
+            return {}
+        from worldserve.families.pixel.stock_onnx import stock_steps
+
+        return stock_steps(self._checkpoint, batch)
+
     def _begin(self, start: Start) -> _Session:
         memory = self._sizes.memory
         if start.save is not None:
