@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from worldserve.errors import BadInputError, WorldserveError
-from worldserve.model.description import Description, Key
+from worldserve.model.description import Axis, Description, Key
 from worldserve.model.interface import Action, Diverged, Failed, Picture, Scene, SlotModel, Start
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Action",
+    "Axis",
     "BadInputError",
     "Description",
     "Diverged",

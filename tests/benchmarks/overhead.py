@@ -64,7 +64,7 @@ def measure(name, compiled, batch):
     state = runner.pool.gather(rows.slots)
 
     def direct():
-        inputs = worldserve.Inputs(rows.keys, rows.mouse, rows.counters, noise)
+        inputs = worldserve.Inputs(rows.keys, rows.mouse, rows.axes, rows.counters, noise)
         return runner.model.step(state, inputs)
 
     calls = {"direct": direct, "served": lambda: served.advance(slots, actions)}

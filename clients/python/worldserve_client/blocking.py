@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
@@ -133,8 +133,9 @@ class World:
         mouse: tuple[float, float] = (0, 0),
         prompt: str | None = None,
         per_frame: Iterable[requests.FrameAction] = (),
+        axes: Mapping[str, float] | None = None,
     ) -> Frame:
-        return _finish(self._inner.step(keys, mouse, prompt, per_frame))
+        return _finish(self._inner.step(keys, mouse, prompt, per_frame, axes))
 
     def receive(self) -> Frame:
         return _finish(self._inner.receive())

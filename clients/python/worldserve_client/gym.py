@@ -1,8 +1,8 @@
 """Gymnasium environments over lockstep sessions.
 
-Action 0 presses nothing and action i presses the world's key i - 1. An observation is a step's
-last frame, and `info` holds that frame's named numbers. The reward is the sum of the model's over
-the step's frames, or 1 for each frame survived if it gives none. The world's rules end an episode.
+`ActionSpace` says what an action is. An observation is a step's last frame, and `info` holds that
+frame's named numbers. The reward is the sum of the model's over the step's frames, or 1 for each
+frame survived if it gives none. The world's rules end an episode.
 """
 
 from typing import Any, TypeAlias
@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import TimeLimit
 from numpy.typing import NDArray
 
+from worldserve_client.action_space import ActionSpace
 from worldserve_client.blocking import Client
 from worldserve_client.frame import Frame
 from worldserve_client.requests import Codec
@@ -20,7 +22,7 @@ from worldserve_client.requests import Codec
 Image: TypeAlias = NDArray[np.uint8]
 
 
-class WorldEnv(gymnasium.Env[Image, np.int64]):
+class WorldEnv(gymnasium.Env[Image, Any]):
     """Further keyword arguments are `Client`'s. `reset`'s options are `World.restart`'s."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
@@ -31,6 +33,8 @@ class WorldEnv(gymnasium.Env[Image, np.int64]):
         *,
         codec: Codec = "raw",
         render_mode: str | None = None,
+        combine_keys: bool = False,
+        mouse_pixels: float = 0,
         **client_options: Any,
     ) -> None:
         client = Client(target, **client_options) if isinstance(target, str) else target
@@ -43,8 +47,8 @@ class WorldEnv(gymnasium.Env[Image, np.int64]):
         self.metadata = self.metadata | {"render_fps": description.fps}
         shape = description.height, description.width, 3
         self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
-        self._keys = [[], *([key.name] for key in description.keys)]
-        self.action_space = gymnasium.spaces.Discrete(len(self._keys))
+        self.actions = ActionSpace(description, combine_keys, mouse_pixels)
+        self.action_space = self.actions.space
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -56,16 +60,11 @@ class WorldEnv(gymnasium.Env[Image, np.int64]):
         frame = self.world.restart(**start)
         return frame.image, dict(frame.info)
 
-    def step(self, action: np.int64 | int) -> tuple[Image, float, bool, bool, dict[str, Any]]:
-        input_id = self.sent_ahead or self.world.send(self.keys_for(action))
+    def step(self, action: Any) -> tuple[Image, float, bool, bool, dict[str, Any]]:
+        input_id = self.sent_ahead or self.world.send(**self.actions.read(action))
         self.frames = self.world.receive_step(input_id)
         last = self.frames[-1]
         return last.image, _reward(self.frames), last.ended, False, dict(last.info)
-
-    def keys_for(self, action: np.int64 | int) -> list[str]:
-        if not 0 <= action < len(self._keys):
-            raise ValueError(f"action {action} is not in {self.action_space}")
-        return self._keys[action]
 
     def render(self) -> Any:
         return self.world.frame.image if self.render_mode else None
@@ -92,6 +91,8 @@ class WorldVectorEnv(SyncVectorEnv):
         *,
         codec: Codec = "raw",
         render_mode: str | None = None,
+        combine_keys: bool = False,
+        mouse_pixels: float = 0,
         max_episode_steps: int | None = None,
         autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
         **client_options: Any,
@@ -99,8 +100,15 @@ class WorldVectorEnv(SyncVectorEnv):
         self._client = client = Client(target, **client_options)
         self._worlds: list[WorldEnv] = []
 
-        def make() -> gymnasium.Env[Image, np.int64]:
-            self._worlds.append(env := WorldEnv(client, codec=codec, render_mode=render_mode))
+        def make() -> gymnasium.Env[Image, Any]:
+            env = WorldEnv(
+                client,
+                codec=codec,
+                render_mode=render_mode,
+                combine_keys=combine_keys,
+                mouse_pixels=mouse_pixels,
+            )
+            self._worlds.append(env)
             # As in `gymnasium.make`, -1 also means no limit.
             return env if max_episode_steps in (None, -1) else TimeLimit(env, max_episode_steps)
 
@@ -111,11 +119,12 @@ class WorldVectorEnv(SyncVectorEnv):
             raise
 
     def step(self, actions: Any) -> Any:
-        keys = [env.keys_for(action) for env, action in zip(self._worlds, actions, strict=True)]
+        each = iterate(self.action_space, actions)
+        inputs = [env.actions.read(action) for env, action in zip(self._worlds, each, strict=True)]
         resets = self._autoreset_envs & (self.autoreset_mode != AutoresetMode.SAME_STEP)
         try:
-            for env, pressed, is_reset in zip(self._worlds, keys, resets, strict=True):
-                env.sent_ahead = 0 if is_reset else env.world.send(pressed)
+            for env, given, is_reset in zip(self._worlds, inputs, resets, strict=True):
+                env.sent_ahead = 0 if is_reset else env.world.send(**given)
             return super().step(actions)
         finally:
             for env in self._worlds:

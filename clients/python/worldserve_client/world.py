@@ -1,6 +1,6 @@
 """What a user can do with a world, over any connection. The blocking client runs this same code."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self, Unpack
@@ -87,9 +87,10 @@ class AsyncWorld:
         mouse: tuple[float, float] = (0, 0),
         prompt: str | None = None,
         per_frame: Iterable[requests.FrameAction] = (),
+        axes: Mapping[str, float] | None = None,
     ) -> Frame:
         """Send an input, and wait for its step's last frame; in real time, for its first."""
-        input_id = self.send(keys, mouse, prompt, per_frame)
+        input_id = self.send(keys, mouse, prompt, per_frame, axes)
         try:
             if not self.realtime:
                 return (await self.receive_step(input_id))[-1]
@@ -105,12 +106,13 @@ class AsyncWorld:
         mouse: tuple[float, float] = (0, 0),
         prompt: str | None = None,
         per_frame: Iterable[requests.FrameAction] = (),
+        axes: Mapping[str, float] | None = None,
     ) -> int:
-        """Send an input without waiting, and return its id. In real time, keys stay down."""
+        """Send an input without waiting, and return its id. In real time, keys and axes stay."""
         session, held = self._session, self._session.journal.held
         names = requests.key_names(keys)
         message = pb.Input(
-            id=held.id + 1, keys=names, mouse_x=mouse[0], mouse_y=mouse[1], prompt=prompt
+            id=held.id + 1, keys=names, mouse_x=mouse[0], mouse_y=mouse[1], prompt=prompt, axes=axes
         )
         message.frames.extend(requests.frame_actions(per_frame, self.description))
         if self.realtime and message.frames:
@@ -119,6 +121,9 @@ class AsyncWorld:
         held.id = message.id
         if self.realtime and {key.name for key in self.description.keys}.issuperset(names):
             held.keys[:] = names  # or the server refuses them, and the keys before stay down
+        if self.realtime and {axis.name for axis in self.description.axes} >= set(message.axes):
+            held.axes.clear()
+            held.axes.update(message.axes)
         if self.realtime and prompt is not None:
             alone = pb.Input(id=message.id, prompt=prompt)
             session.journal.unanswered.append(pb.PlayRequest(id=request_id, input=alone))
@@ -128,9 +133,10 @@ class AsyncWorld:
         """Real time: press keys for the next step only."""
         if not self.realtime:
             raise ValueError("tap is for real-time worlds: in lockstep, use step")
-        held = list(self._session.journal.held.keys)
-        self.send([*held, *keys])
-        return self.send(held)
+        held = self._session.journal.held
+        down, axes = list(held.keys), dict(held.axes)
+        self.send([*down, *keys], axes=axes)
+        return self.send(down, axes=axes)
 
     def pause(self, paused: bool = True) -> None:
         """A paused world holds no seat. On a full server, it goes on at the front of the line."""

@@ -3,7 +3,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -13,10 +13,16 @@ from worldserve.errors import WorldserveError
 from worldserve.extras import needs_extra
 from worldserve.model.interface import Image
 
-Move: TypeAlias = tuple[list[str], tuple[float, float]]  # keys, and the mouse
+
+class Move(NamedTuple):
+    keys: list[str]
+    mouse: tuple[float, float] = (0, 0)
+    axes: dict[str, float] | None = None
+
 
 WAIT_SECONDS = 600  # a video world's step on a CPU takes minutes
 _WORD = re.compile(r"([^*@]+)(?:@(-?[0-9]{1,6})/(-?[0-9]{1,6}))?(?:\*([1-9][0-9]{0,8}))?")
+_AXIS = re.compile(r"(.+)=(-?[0-9]*\.?[0-9]+)")
 
 
 def play(
@@ -74,7 +80,8 @@ def play(
             images = [world.frame.image]
             while len(images) <= frames and not world.frame.ended:
                 is_due = switches and switches[0][0] <= len(images)
-                world.send(*choose(images[-1]), switches.popleft()[1] if is_due else None)
+                move, new_prompt = choose(images[-1]), switches.popleft()[1] if is_due else None
+                world.send(move.keys, move.mouse, new_prompt, axes=move.axes)
                 images += [frame.image for frame in await world.receive_step()]
             return world, images
 
@@ -89,16 +96,22 @@ def play(
 
 
 def _parse_script(script: str) -> list[tuple[Move, int]]:
-    """A word is a step: keys joined by +, or a dot for none; @X/Y moves the mouse; *N repeats."""
+    """A word is a step: keys joined by +, or a dot for none; @X/Y moves the mouse; *N repeats.
+
+    AXIS=VALUE may stand in the place of a key.
+    """
     moves: list[tuple[Move, int]] = []
     for word in script.replace(",", " ").split() or [""]:
         if not (match := _WORD.fullmatch(word)):
             raise WorldserveError(
-                f"cannot read {word!r} in --keys: write KEY, KEY+KEY, ., KEY@X/Y or KEY*N"
+                f"cannot read {word!r} in --keys: "
+                "write KEY, KEY+KEY, ., AXIS=VALUE, KEY@X/Y or KEY*N"
             )
         keys, right, down, count = match.groups()
         pressed = [] if keys == "." else keys.split("+")
-        moves.append(((pressed, (float(right or 0), float(down or 0))), int(count or 1)))
+        axes = {found[1]: float(found[2]) for found in map(_AXIS.fullmatch, pressed) if found}
+        pressed = [key for key in pressed if not _AXIS.fullmatch(key)]
+        moves.append((Move(pressed, (float(right or 0), float(down or 0)), axes), int(count or 1)))
     return moves
 
 
@@ -122,4 +135,4 @@ def _autopilot(title: str) -> Callable[[Image], Move]:
     if title != FLAPPY.title:
         raise WorldserveError(f"there is no autopilot for {title!r}: give a script with --keys")
     pilot = Autopilot()
-    return lambda image: ([FLAPPY.keys[0].name] * pilot(image), (0, 0))
+    return lambda image: Move([FLAPPY.keys[0].name] * pilot(image))

@@ -140,5 +140,5 @@ class Scheduler:
 
 
 def _note_press(session: Session, action: Action, now: float) -> None:
-    if action.keys or any(action.mouse) or action.prompt is not None:
+    if action.keys or any((*action.mouse, *action.axes.values())) or action.prompt is not None:
         session.pressed_at = now

@@ -78,7 +78,7 @@ class Controls:
     """A real-time player's inputs between two ticks."""
 
     def __init__(self) -> None:
-        self._held: frozenset[str] = frozenset()
+        self._held = Action()
         self._pending = Action()
         self._input_id = self._prompt_id = 0
         self._arrived: float | None = None
@@ -91,7 +91,7 @@ class Controls:
             keys=pending.keys | action.keys,  # so that no press is lost, however short
             mouse=(pending.mouse[0] + action.mouse[0], pending.mouse[1] + action.mouse[1]),
         )
-        self._held, self._input_id, self._arrived = action.keys, input_id, now
+        self._held, self._input_id, self._arrived = action, input_id, now
         if action.prompt is not None:
             self.switch_prompt(action, input_id)
 
@@ -107,8 +107,10 @@ class Controls:
     def take(self, tick: int, due: float) -> StepRequest:
         pending, wait = self._pending, 0.0 if self._arrived is None else max(0, due - self._arrived)
         self._pending, self._arrived = Action(), None
-        keys = pending.keys | self._held
-        action = replace(pending, keys=keys, frames=self.mouse_path.take(keys))
+        keys = pending.keys | self._held.keys
+        action = replace(
+            pending, keys=keys, axes=self._held.axes, frames=self.mouse_path.take(keys)
+        )
         return StepRequest(action, self._input_id, due, tick, wait, self._prompt_id)
 
 

@@ -54,6 +54,7 @@ class Description(Settings):
     aspect: PositiveFloat  # width over height on screen, for frames that were squashed
     fps: PositiveFloat
     keys: tuple[Key, ...]
+    combinations: tuple[tuple[str, ...], ...]  # the keys of each of the game's own actions, if any
     axes: tuple[Axis, ...]
     frames_per_step: PositiveInt  # a world's first step may give fewer
     start_images: NonNegativeInt  # the most that a world can start from
@@ -70,6 +71,7 @@ class Description(Settings):
         height: int,
         fps: float,
         keys: Sequence[Key | str] = (),
+        combinations: Iterable[Sequence[str]] = (),
         axes: Iterable[Axis] = (),
         title: str | None = None,
         aspect: float | None = None,
@@ -91,6 +93,7 @@ class Description(Settings):
             aspect=aspect or (width / height if width and height else 1),
             fps=fps,
             keys=tuple(bind(keys)),
+            combinations=combinations,
             axes=axes,
             frames_per_step=frames_per_step,
             start_images=start_images,

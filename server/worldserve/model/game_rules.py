@@ -129,4 +129,10 @@ class GameRules(Settings):
     def controls(self) -> dict[str, Any]:
         """`Description`'s arguments for the keys, the axes and the mouse."""
         axes = [axis for axis in self.axes if axis.name not in MOUSE_AXES]
-        return {"keys": self.keys, "axes": axes, "takes_mouse": len(axes) < len(self.axes)}
+        listed = self.combinations if isinstance(self.combinations, tuple) else ()
+        return {
+            "keys": self.keys,
+            "combinations": listed,
+            "axes": axes,
+            "takes_mouse": len(axes) < len(self.axes),
+        }

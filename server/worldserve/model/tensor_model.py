@@ -22,9 +22,12 @@ from worldserve.runtime.state_pool import as_bytes
 class Inputs:
     """What a batch of players did for one step, and each world's own random numbers."""
 
-    def __init__(self, keys: Tensor, mouse: Tensor, counters: Tensor, noise: Tensor) -> None:
+    def __init__(
+        self, keys: Tensor, mouse: Tensor, axes: Tensor, counters: Tensor, noise: Tensor
+    ) -> None:
         self.keys = keys  # bool [B, K], in the description's order
         self.mouse = mouse  # float32 [B, 2]: pixels moved, right and down
+        self.axes = axes  # float32 [B, A], in the description's order and within their ranges
         self._counters, self._noise, self._draws = counters, noise, 0
 
     @property

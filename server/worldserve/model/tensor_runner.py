@@ -24,6 +24,7 @@ class BatchRows(NamedTuple):
     counters: Tensor  # [B, 2]: frames drawn so far, and this frame's noise stream
     keys: Tensor
     mouse: Tensor
+    axes: Tensor
 
 
 # A step, and one sum that is finite if all that has to be is.
@@ -60,7 +61,7 @@ class TensorRunner:
 
     def compute(self, state: State, rows: BatchRows) -> tuple[Step, Tensor]:
         """All of a draw that is worth compiling."""
-        inputs = Inputs(rows.keys, rows.mouse, rows.counters, self._noise)
+        inputs = Inputs(rows.keys, rows.mouse, rows.axes, rows.counters, self._noise)
         with self._at_precision():
             step = self.model.step(state, inputs)
         step = check_step(step, self.description, self.pool.tensors, rows.slots.shape[0])

@@ -235,11 +235,15 @@ class TensorSlots(SlotModel):
         mouse = np.zeros((size := len(slots), 2), np.float32)
         if self.description.takes_mouse:
             mouse.flat[:] = [axis for action in actions for axis in action.mouse]
+        axes = np.zeros((size, len(self.description.axes)), np.float32)
+        for column, axis in enumerate(self.description.axes):
+            axes[:, column] = [axis.clip(action.axes.get(axis.name, 0.0)) for action in actions]
         rows = BatchRows(
             torch.from_numpy(np.array(slots, np.int64)),
             torch.from_numpy(np.ndarray((size, 2), np.int64, counters)),
             torch.from_numpy(np.ndarray((size, len(self.description.keys)), np.bool_, keys)),
             torch.from_numpy(mouse),
+            torch.from_numpy(axes),
         )
         if self._runtime.on_gpu:
             return BatchRows(*(row.to(self._runtime.device, non_blocking=True) for row in rows))

@@ -3,6 +3,7 @@
 import logging
 import math
 import secrets
+from dataclasses import replace
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -72,7 +73,8 @@ def problem(error: WorldserveError, request_id: int = 0, input_id: int = 0) -> p
 
 
 def world(description: Description) -> pb.World:
-    return pb.World(**description.model_dump())
+    combinations = [pb.Combination(keys=keys) for keys in description.combinations]
+    return pb.World(**description.model_dump() | {"combinations": combinations})
 
 
 def fill_frame(frame: pb.Frame, drawn: Drawn, data: bytes) -> None:
@@ -105,6 +107,8 @@ def parse_request(data: bytes) -> pb.PlayRequest:
 
 def read_action(message: pb.Input, description: Description) -> Action:
     action = _read_controls(message, description, _prompt(message))
+    if message.axes:
+        action = replace(action, axes=_axes(message, description))
     if not message.frames:
         return action
     if not description.takes_frame_actions:
@@ -119,7 +123,7 @@ def read_action(message: pb.Input, description: Description) -> Action:
     frames = tuple(_read_controls(frame, description) for frame in message.frames)
     keys = frozenset(key for frame in frames for key in frame.keys)
     right, down = map(sum, zip(*(frame.mouse for frame in frames), strict=True))
-    return Action(keys, (right, down), action.prompt, frames=frames)
+    return Action(keys, (right, down), action.prompt, frames=frames, axes=action.axes)
 
 
 def _read_controls(
@@ -130,6 +134,17 @@ def _read_controls(
     action = Action(frozenset(message.keys), (message.mouse_x, message.mouse_y), prompt)
     _check_controls(action, description)
     return action
+
+
+def _axes(message: pb.Input, description: Description) -> dict[str, float]:
+    known, values = {axis.name: axis for axis in description.axes}, {}
+    for name, value in message.axes.items():
+        if name not in known:
+            raise BadInputError(f"unknown axis {name[:40]!r}: this world has {list(known)}")
+        if not math.isfinite(value):
+            raise BadInputError(f"the axis {name} is not finite")
+        values[name] = known[name].clip(value)
+    return values
 
 
 def check_start(message: pb.Start, description: Description) -> None:

@@ -76,7 +76,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, world: _Optional[_Union[World, _Mapping]] = ..., slots: _Optional[int] = ..., realtime_capacity: _Optional[int] = ..., version: _Optional[str] = ..., fingerprint: _Optional[str] = ...) -> None: ...
 
 class World(_message.Message):
-    __slots__ = ("name", "title", "width", "height", "aspect", "fps", "frames_per_step", "keys", "takes_mouse", "takes_prompt", "start_images", "views", "takes_frame_actions")
+    __slots__ = ("name", "title", "width", "height", "aspect", "fps", "frames_per_step", "keys", "takes_mouse", "takes_prompt", "start_images", "views", "takes_frame_actions", "axes", "combinations")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TITLE_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +90,8 @@ class World(_message.Message):
     START_IMAGES_FIELD_NUMBER: _ClassVar[int]
     VIEWS_FIELD_NUMBER: _ClassVar[int]
     TAKES_FRAME_ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    AXES_FIELD_NUMBER: _ClassVar[int]
+    COMBINATIONS_FIELD_NUMBER: _ClassVar[int]
     name: str
     title: str
     width: int
@@ -103,7 +105,9 @@ class World(_message.Message):
     start_images: int
     views: _containers.RepeatedScalarFieldContainer[str]
     takes_frame_actions: bool
-    def __init__(self, name: _Optional[str] = ..., title: _Optional[str] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., aspect: _Optional[float] = ..., fps: _Optional[float] = ..., frames_per_step: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[Key, _Mapping]]] = ..., takes_mouse: bool = ..., takes_prompt: bool = ..., start_images: _Optional[int] = ..., views: _Optional[_Iterable[str]] = ..., takes_frame_actions: bool = ...) -> None: ...
+    axes: _containers.RepeatedCompositeFieldContainer[Axis]
+    combinations: _containers.RepeatedCompositeFieldContainer[Combination]
+    def __init__(self, name: _Optional[str] = ..., title: _Optional[str] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., aspect: _Optional[float] = ..., fps: _Optional[float] = ..., frames_per_step: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[Key, _Mapping]]] = ..., takes_mouse: bool = ..., takes_prompt: bool = ..., start_images: _Optional[int] = ..., views: _Optional[_Iterable[str]] = ..., takes_frame_actions: bool = ..., axes: _Optional[_Iterable[_Union[Axis, _Mapping]]] = ..., combinations: _Optional[_Iterable[_Union[Combination, _Mapping]]] = ...) -> None: ...
 
 class Key(_message.Message):
     __slots__ = ("name", "bindings", "momentary")
@@ -114,6 +118,22 @@ class Key(_message.Message):
     bindings: _containers.RepeatedScalarFieldContainer[str]
     momentary: bool
     def __init__(self, name: _Optional[str] = ..., bindings: _Optional[_Iterable[str]] = ..., momentary: bool = ...) -> None: ...
+
+class Axis(_message.Message):
+    __slots__ = ("name", "low", "high")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    low: float
+    high: float
+    def __init__(self, name: _Optional[str] = ..., low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
+
+class Combination(_message.Message):
+    __slots__ = ("keys",)
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PlayRequest(_message.Message):
     __slots__ = ("open", "input", "credit", "pause", "restart", "fork", "save", "close", "hand_over", "reserve", "id", "receipt")
@@ -202,20 +222,29 @@ class Start(_message.Message):
     def __init__(self, seed: _Optional[int] = ..., prompt: _Optional[str] = ..., save: _Optional[bytes] = ..., images: _Optional[_Iterable[bytes]] = ..., view: _Optional[str] = ...) -> None: ...
 
 class Input(_message.Message):
-    __slots__ = ("id", "keys", "mouse_x", "mouse_y", "prompt", "frames")
+    __slots__ = ("id", "keys", "mouse_x", "mouse_y", "prompt", "frames", "axes")
+    class AxesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     MOUSE_X_FIELD_NUMBER: _ClassVar[int]
     MOUSE_Y_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
+    AXES_FIELD_NUMBER: _ClassVar[int]
     id: int
     keys: _containers.RepeatedScalarFieldContainer[str]
     mouse_x: float
     mouse_y: float
     prompt: str
     frames: _containers.RepeatedCompositeFieldContainer[FrameAction]
-    def __init__(self, id: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., mouse_x: _Optional[float] = ..., mouse_y: _Optional[float] = ..., prompt: _Optional[str] = ..., frames: _Optional[_Iterable[_Union[FrameAction, _Mapping]]] = ...) -> None: ...
+    axes: _containers.ScalarMap[str, float]
+    def __init__(self, id: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., mouse_x: _Optional[float] = ..., mouse_y: _Optional[float] = ..., prompt: _Optional[str] = ..., frames: _Optional[_Iterable[_Union[FrameAction, _Mapping]]] = ..., axes: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class FrameAction(_message.Message):
     __slots__ = ("keys", "mouse_x", "mouse_y")

@@ -100,6 +100,7 @@ export class WorldConnection {
     const requestId = this.#send({ input: { ...input, id } });
     // Or the server refuses them, and the keys before stay down.
     if (keys.every((key) => this.#opened?.world.keys.some(({ name }) => name === key))) held.keys = keys;
+    held.axes = input.axes;
     if (prompt !== undefined) unanswered.push({ id: requestId, input: { id, prompt } });
     return id;
   }

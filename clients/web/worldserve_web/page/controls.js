@@ -1,6 +1,7 @@
 // Keyboard, touch, gamepad and mouse, built from the world's description.
 
 /** @import {Input, Key, World} from "./messages.js" */
+import { Axes } from "./axes.js";
 import { keyLabel } from "./words.js";
 
 const STICK_THRESHOLD = 0.5;
@@ -23,6 +24,7 @@ export class Controls {
   #undecided;
   #mouse = [0, 0];
   #takesMouse = false;
+  #axes;
   #buttons;
   #send;
   #wake;
@@ -36,6 +38,7 @@ export class Controls {
    * @param {() => boolean} isPlaying
    */
   constructor(stage, buttons, send, wake, isPlaying) {
+    this.#axes = new Axes(stage);
     this.#buttons = buttons;
     this.#send = send;
     this.#wake = wake;
@@ -62,10 +65,12 @@ export class Controls {
       if (this.#takesMouse && isPlaying()) this.#mouse = [this.#mouse[0] + right, this.#mouse[1] + down];
     });
     const everyPaint = () => {
-      this.#readGamepads();
+      const pads = document.hasFocus() ? [...(navigator.getGamepads?.() ?? [])] : [];
+      this.#readGamepads(pads);
       // Once a paint: a gaming mouse's 1,000 events a second would break the rate limit.
       const [mouse_x, mouse_y] = this.#mouse.splice(0, 2, 0, 0);
-      if (mouse_x || mouse_y) this.sendHeld({ mouse_x, mouse_y });
+      const axesMoved = isPlaying() && this.#axes.read(pads);
+      if (mouse_x || mouse_y || axesMoved) this.sendHeld({ mouse_x, mouse_y });
       requestAnimationFrame(everyPaint);
     };
     everyPaint();
@@ -74,6 +79,7 @@ export class Controls {
   /** @param {World} world */
   configure(world) {
     this.#keys = world.keys;
+    this.#axes.axes = world.axes;
     this.#takesMouse = world.takes_mouse;
     const buttons = world.keys.length > 1 ? world.keys : [];
     this.#buttons.replaceChildren(...buttons.map((key) => {
@@ -86,7 +92,7 @@ export class Controls {
 
   /** @param {Input} extra */
   sendHeld(extra = {}) {
-    return this.#send({ keys: this.#held(), ...extra }, false);
+    return this.#send({ keys: this.#held(), axes: this.#axes.values, ...extra }, false);
   }
 
   releaseAll() {
@@ -136,7 +142,7 @@ export class Controls {
   #press(source, key) {
     if (this.#down.has(source) || !this.#wake() || !key) return;
     this.#down.set(source, key);
-    this.#send({ keys: [...this.#held(), key.name] }, true);
+    this.#send({ keys: [...this.#held(), key.name], axes: this.#axes.values }, true);
     if (key.momentary) this.sendHeld();
   }
 
@@ -146,9 +152,11 @@ export class Controls {
     if (this.#down.delete(source) && !key?.momentary) this.sendHeld();
   }
 
-  /** Key i is button i, and also any direction that its keyboard bindings name. */
-  #readGamepads() {
-    const pads = document.hasFocus() ? (navigator.getGamepads?.() ?? []) : [];
+  /**
+   * Key i is button i, and also any direction that its keyboard bindings name.
+   * @param {(Gamepad | null)[]} pads
+   */
+  #readGamepads(pads) {
     this.#keys.forEach((key, number) => {
       const directions = key.bindings.map((code) => DIRECTIONS[code]).filter(Boolean);
       const isDown = pads.some((pad) => pad && (pad.buttons[number]?.pressed || directions.some(

@@ -12,7 +12,7 @@ import { join } from "./wire.js";
 export class Journal {
   /** @type {Start | undefined} undefined when the world has run on with no backups */ start;
   /** @type {Request[]} */ unanswered = [];
-  /** @type {{id: number, keys: string[]}} with the newest input's id */ held = { id: 0, keys: [] };
+  /** @type {import("./messages.js").Input & {id: number}} with the newest input's id */ held = { id: 0, keys: [] };
   paused = true;
   /** @type {Request[]} prompts, since `start` */ #applied = [];
   /** @type {Uint8Array[]} */ #pieces = [];

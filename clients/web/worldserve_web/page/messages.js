@@ -3,8 +3,9 @@
 /**
  * Messages keep the field names of world.proto.
  * @typedef {{name: string, bindings: string[], momentary: boolean}} Key
+ * @typedef {{name: string, low: number, high: number}} Axis
  * @typedef {{name: string, title: string, width: number, height: number, aspect: number,
- *   fps: number, frames_per_step: number, keys: Key[], takes_mouse: boolean,
+ *   fps: number, frames_per_step: number, keys: Key[], axes: Axis[], takes_mouse: boolean,
  *   takes_prompt: boolean, start_images: number, views: string[]}} World
  * @typedef {{input_wait: number, queue: number, model: number, encode: number, total: number}} Timings
  * @typedef {{index: number, data: Uint8Array<ArrayBuffer>, ended: boolean, input_id: number,
@@ -17,7 +18,8 @@
  *   request_id?: number, attempts?: number}} Problem
  * @typedef {{seed?: number | bigint, prompt?: string, save?: Uint8Array, images?: Uint8Array[],
  *   view?: string}} Start
- * @typedef {{keys?: string[], mouse_x?: number, mouse_y?: number, prompt?: string}} Input
+ * @typedef {{keys?: string[], mouse_x?: number, mouse_y?: number, prompt?: string,
+ *   axes?: {key: string, value: number}[]}} Input
  * @typedef {{place: number, gave_way: number, look_elsewhere: boolean}} Waiting
  *
  * @typedef {object} Listener

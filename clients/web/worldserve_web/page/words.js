@@ -68,16 +68,18 @@ function origin(from) {
 }
 
 /** @param {World} world */
-function touchHelp({ keys, takes_mouse }) {
+function touchHelp({ keys, axes, takes_mouse }) {
+  if (axes.length) return `Hold a finger on the picture to set ${axes.slice(0, 2).map(({ name }) => spaced(name)).join(" and ")}.`;
   const tap = keys.length === 1 ? `Tap the picture to ${spaced(keys[0].name)}.` : "";
   return takes_mouse ? `${tap} Drag over the picture to look around.`.trim() : tap;
 }
 
 /** @param {World} world */
-export function keyboardHelp({ keys, takes_mouse }) {
+export function keyboardHelp({ keys, axes, takes_mouse }) {
   const binding = (/** @type {string} */ code) => ARROWS[code] ?? spaced(code.replace(/^(Key|Digit)/, ""));
   return [
     ...keys.filter((key) => key.bindings.length).map((key) => `${key.bindings.map(binding).join(" or ")}: ${keyLabel(key)}`),
+    ...axes.slice(0, 2).map(({ name }, number) => `Mouse ${number ? "down and up" : "left and right"}: ${spaced(name)}`),
     ...(takes_mouse ? ["Click the picture to look around with the mouse"] : []),
     "Esc: Pause",
   ];
