@@ -1,6 +1,6 @@
 """Linear layers for serving, each in the form that its hardware runs fastest."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -67,24 +67,45 @@ torch.library.register_fake(
 )
 
 
+class Fp8Rows(NamedTuple):
+    values: Tensor  # [rows, n]
+    scales: Tensor  # [rows, 1]
+    leading: tuple[int, ...]  # the axes that were flattened into rows
+
+
 class Fp8Linear(ServingLinear):
-    """8-bit operands, with one scale for each input row and each output channel."""
+    """8-bit operands, with one scale for each input row and each output channel.
+
+    With a GELU it returns `Fp8Rows`, for the `Fp8Linear` that must follow it.
+    """
 
     def __init__(self, source: nn.Module, runtime: Runtime, gelu: Gelu) -> None:
         super().__init__(source, runtime, gelu)
-        self.weight, self.scales = _to_fp8(self.weight)
+        self.weight, self.scales, _ = _to_fp8(self.weight, self.weight)
 
-    def multiply(self, rows: Tensor) -> Tensor:
-        rows, scales = _to_fp8(rows)
+    def forward(self, x: Tensor | Fp8Rows) -> Tensor | Fp8Rows:  # type: ignore[override]
+        values, scales, leading = x if isinstance(x, Fp8Rows) else _to_fp8(x, x)
+        takes_bias = self.dtype == torch.bfloat16  # otherwise adding it may be a pass of its own
         product = torch._scaled_mm(
-            rows, self.weight.T, scales, self.scales.T, out_dtype=self.dtype, use_fast_accum=True
-        )
-        return self.activate(product + self.bias)
+            values,
+            self.weight.T,
+            scales,
+            self.scales.T,
+            self.bias if takes_bias else None,
+            out_dtype=self.dtype,
+            use_fast_accum=True,
+        ).view(*leading, -1)
+        if not takes_bias:
+            product = product + self.bias
+        # A GELU is no larger than its input. Scaled by that, it need not be stored to be measured.
+        return _to_fp8(self.activate(product), product) if self.gelu else product
 
 
-def _to_fp8(rows: Tensor) -> tuple[Tensor, Tensor]:
-    scales = rows.abs().amax(dim=-1, keepdim=True).float().clamp(min=1e-12) / FP8_MAX
-    return (rows / scales).clamp(-FP8_MAX, FP8_MAX).to(torch.float8_e4m3fn), scales
+def _to_fp8(x: Tensor, bounds: Tensor) -> Fp8Rows:
+    rows, bounds = x.flatten(0, -2), bounds.flatten(0, -2)
+    scales = bounds.abs().amax(dim=-1, keepdim=True).float().clamp(min=1e-12) / FP8_MAX
+    values = (rows / scales).clamp(-FP8_MAX, FP8_MAX).to(torch.float8_e4m3fn)
+    return Fp8Rows(values, scales, x.shape[:-1])
 
 
 def serving_linear(
