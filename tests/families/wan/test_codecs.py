@@ -6,8 +6,11 @@ import torch
 from torch.nn import functional
 
 from tests.families.wan.worlds import WALK, begin, images, pictures, play, small_checkpoint
+from worldserve.errors import WorldserveError
 from worldserve.families.wan.encoders import TextEncoder
 from worldserve.families.wan.model import WanModel
+from worldserve.families.wan.vae import Vae
+from worldserve.families.wan.vae_decoder import VaeDecoder
 from worldserve.model.interface import Start
 from worldserve.runtime.device import Runtime
 
@@ -81,3 +84,65 @@ def test_a_prompt_is_cleaned_and_equals_its_padded_and_masked_encoding():
     theirs = parts.text_encoder(**padded).last_hidden_state[0, padded.attention_mask[0] == 1]
     assert padded.input_ids[0, len(ours) - 1] == parts.tokenizer.eos_token_id
     assert torch.allclose(ours, theirs, atol=1e-4)
+
+
+def varied_vae(device):
+    """With gains that differ, which the library makes all 1."""
+    vae, rng = small_checkpoint().parts.vae, torch.Generator().manual_seed(0)
+    for name, gain in vae.named_parameters():
+        if name.endswith("gamma"):
+            gain.data += 0.3 * torch.randn(gain.shape, generator=rng)
+    return Vae(vae, Runtime(device))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("lengths", [(1, 1, 1, 1), (3, 3), (2, 1, 3)])
+@pytest.mark.slow
+def test_the_vae_decodes_a_stream_however_it_is_cut(lengths, device):
+    vae, rng = varied_vae(device), torch.Generator().manual_seed(1)
+    latents = torch.randn(sum(lengths), 16, 4, 6, generator=rng).to(device)
+    decoder, state, parts = VaeDecoder(vae), (), []
+    for part in latents.split(lengths):
+        before = [kept.clone() for kept in state]
+        pixels, after = decoder(part, state)
+        assert all(map(torch.equal, before, state))  # a fork shares it
+        state, parts = after, [*parts, pixels]
+    assert torch.allclose(torch.cat(parts), vae.decode(latents), atol=2e-5)
+    assert all(kept.untyped_storage().nbytes() == kept.nbytes for kept in state)
+
+
+@torch.no_grad()
+@pytest.mark.slow
+def test_the_vae_decoder_is_one_program_whose_convolutions_have_channels_last(device):
+    decoder, layouts = VaeDecoder(varied_vae(device)), []
+    latents = torch.ones(3, 16, 4, 6, device=device)
+
+    def note_layouts(graph, inputs):
+        for node in graph.graph.nodes:
+            if node.target in (torch.conv2d, torch.conv3d):
+                layouts.extend(each.meta["example_value"].stride(1) for each in node.args[:2])
+        return graph
+
+    program = torch.compile(decoder, fullgraph=True, dynamic=False, backend=note_layouts)
+    program(latents, program(latents, decoder(latents, ())[1])[1])
+    assert layouts == [1] * 2 * 35
+
+
+@pytest.mark.parametrize("decoder", ["tiny", "vae"])
+@pytest.mark.slow
+def test_a_wrong_decoder_or_encoder_stops_the_start(decoder, device, monkeypatch):
+    model = WanModel(small_checkpoint(decoder=decoder), Runtime(device, torch.bfloat16), slots=1)
+    model.warm_up()
+    steady = model._decoding._steady
+    faults = {
+        "keeps its old state": lambda latents, state: (steady(latents, state)[0], state),
+        "swaps colours": lambda *given: (steady(*given)[0].flip(1), steady(*given)[1]),
+    }
+    for fault in faults.values():
+        monkeypatch.setattr(model._decoding, "_steady", fault)
+        with pytest.raises(WorldserveError, match="the decoder is off the reference"):
+            model.warm_up()
+    model._decoding._steady, encode = steady, Vae.encode
+    monkeypatch.setattr(Vae, "encode", lambda vae, pixels: encode(vae, pixels).flip(1))
+    with pytest.raises(WorldserveError, match="encoder is off the reference"):
+        model.warm_up()

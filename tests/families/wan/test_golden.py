@@ -10,9 +10,12 @@ from worldserve.engine.events import Drawn
 from worldserve.engine.slots import Quotas
 from worldserve.errors import NotServingError
 from worldserve.families.wan import checkpoint, lora
+from worldserve.families.wan.controls import Controls
 from worldserve.families.wan.presets import PRESETS
 from worldserve.families.wan.session import WanSession
 from worldserve.families.wan.tiny_decoder import TinyDecoder
+from worldserve.model.interface import Action
+from worldserve.model.settings import changed
 from worldserve.runtime.compiling import compiled
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.weights import require_fit
@@ -80,6 +83,22 @@ def test_each_case_through_the_engine(name, seeds, device, drawn):
     assert max(sizes) == len(seeds)
     for other in set(seeds) - {0}:
         assert (torch.cat(drawn[other]) - case.expected).abs().max() > 1
+
+
+@pytest.mark.slow
+def test_one_action_a_frame_reproduces_rows_that_vary(device, drawn):
+    case = Case("matrix_game_universal")
+    model, game = case.model(Runtime(device), 1), PRESETS["matrix-game-universal"]
+    model.controls = Controls(changed(game, ["mouse_limit=100"]))
+    frames = [Action()] * 3  # which the first step, of 9 frames, leaves out
+    for *keys, pitch, yaw in case.given_rows.tolist():
+        down = frozenset(key.name for key, held in zip(game.world.keys, keys, strict=False) if held)
+        frames.append(Action(down, (yaw / 0.012, -pitch / 0.012)))
+    drawn.clear()
+    model.open(0, case.start(0))
+    for chunk in range(case.chunks):
+        model.advance([0], [Action(frames=tuple(frames[12 * chunk :][:12]))])
+    assert error_of(case, drawn) <= case.tolerance
 
 
 @pytest.mark.parametrize("name", ["longlive/slot_rope", "matrix_game_universal"])

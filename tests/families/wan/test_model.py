@@ -203,14 +203,26 @@ class FrozenGraphs:
 @pytest.mark.parametrize("preset", ["dreamforge-tiny", "self-forcing", "matrix-game-gta-drive"])
 @pytest.mark.slow
 def test_the_start_up_check_replays_the_graphs_that_serve(preset, monkeypatch):
-    model = WanModel(small_checkpoint(preset), Runtime(torch.device("cpu")), slots=1)
+    model = WanModel(small_checkpoint(preset), Runtime(torch.device("cpu")), slots=2)
     graphs = model._runner._graphs = FrozenGraphs()
     assert model.warm_up() < 1e-4
     checked = dict(graphs.runs)
-    assert list(checked.values()) == [2, 2]
-    begin(model, 0)
-    play(model, 0, [Action()] * (model.steps_to_fill + 1))
-    assert graphs.runs.keys() == checked.keys() and min(graphs.runs.values()) > 2
+    assert len(checked) == 4
+    for slot in range(2):
+        begin(model, slot)
+        play(model, slot, [Action()] * (model.steps_to_fill + 1))
+    assert graphs.runs.keys() == checked.keys()
+    assert all(graphs.runs[key] > runs for key, runs in checked.items())
+
+    for key in checked:  # any one graph that does nothing, or gives what it gave before
+        work, stale = graphs.captured[key], graphs.captured[key]()
+        graphs.captured[key] = lambda stale=stale: stale
+        for pool in model._runner.pools.values():
+            for shelves in pool.blocks:
+                torch._foreach_zero_(list(shelves))
+        with pytest.raises(WorldserveError, match="off the reference"):
+            model.warm_up()
+        graphs.captured[key] = work
 
     model._runner._graphs, model._runner._graph_inputs = FrozenGraphs(), []
     monkeypatch.setattr(torch, "_foreach_copy_", lambda fixed, inputs: None)

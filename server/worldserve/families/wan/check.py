@@ -15,31 +15,42 @@ from worldserve.runtime.device import Runtime
 MOUSE_PIXELS = 60.0  # the spread of one step's movement
 
 
-def probe(runner: ModelRunner, config: WanConfig, start: EncodedStart) -> Tensor:
-    """Two flows [2, 3, 16, h, w] of a world in slot 0, with fixed random latents and play.
+def probe(runner: ModelRunner, config: WanConfig, start: EncodedStart, slots: int = 1) -> Tensor:
+    """Flows [slots, n, F, 16, h, w] of one world, with fixed random latents and play.
 
-    One is of the chunk that fills the window, at which a GPU captures its graphs. The other
-    comes two chunks later, so it depends on both graphs being replayed with new inputs.
+    The first is of the chunk that fills the window, at which a GPU captures its graphs. The world
+    is then forked into each slot. The second comes two chunks later, so it depends on that slot's
+    graphs being replayed with new inputs. In a world with prompts, a third follows a switch.
     """
-    rng, controls, keys = torch.Generator().manual_seed(0), Controls(config), config.world.keys
-    world, tail = WanSession.begin(config, runner, 0, start), start.state.tail
-    filling, last = config.chunks_to_fill - 1, config.chunks_to_fill + 1
+    world, filling = WanSession.begin(config, runner, 0, start), config.chunks_to_fill - 1
+    for chunk in range(filling):
+        _play(world, chunk)
+    first = _play(world, filling, step=0)
     flows = []
-    for chunk in range(last + 1):
-        right, down = (MOUSE_PIXELS * torch.randn(2, generator=rng)).tolist()
-        action = Action(frozenset(key.name for key in keys[chunk % 3 :: 3]), (right, down))
-        frames = range(chunk * config.chunk, (chunk + 1) * config.chunk)
-        rows, tail = controls.next_chunk(action, start.state.view, tail, frames[0])
-        batch = runner.admit([world.batch_row(frames, rows)])
-        noisy, clean = runner.upload(
-            torch.randn(2, config.chunk, *config.latent_shape, generator=rng)
-        )
-        if chunk in (filling, last):
-            step = 0 if chunk == filling else len(config.steps) - 1
-            flows.append(runner.flow(batch, noisy, step).cpu())
-        if chunk < last:
-            runner.remember(batch, clean)
-    return torch.stack(flows)
+    for twin in [world, *map(world.fork, range(1, slots))]:
+        _play(twin, filling + 1)
+        flows.append([*first, *_play(twin, filling + 2, step=len(config.steps) - 1)])
+    if config.network.context == "text":
+        world.switch("", -start.context)
+        switched = _play(world, filling + 3, step=0)  # its long pass has no graph: one slot will do
+        flows = [[*each, *switched] for each in flows]
+    return torch.stack([torch.stack(each) for each in flows])
+
+
+def _play(world: WanSession, chunk: int, step: int | None = None) -> list[Tensor]:
+    """Add a chunk, and return its flow at this denoising step, if one is given."""
+    config, runner, state = world.config, world.runner, world.state
+    rng = torch.Generator().manual_seed(chunk)
+    right, down = (MOUSE_PIXELS * torch.randn(2, generator=rng)).tolist()
+    action = Action(frozenset(key.name for key in config.world.keys[chunk % 3 :: 3]), (right, down))
+    frames = range(chunk * config.chunk, (chunk + 1) * config.chunk)
+    rows, state.tail = Controls(config).next_chunk(action, state.view, state.tail, frames[0])
+    batch = runner.admit([row := world.batch_row(frames, rows)])
+    noisy, clean = torch.randn(2, config.chunk, *config.latent_shape, generator=rng)
+    flows = [] if step is None else [runner.flow(batch, runner.upload(noisy), step).cpu()]
+    runner.remember(batch, runner.upload(clean))
+    world.record(row, clean)
+    return flows
 
 
 def reference_flows(
@@ -54,10 +65,9 @@ def reference_flows(
 
 
 def error(flows: Tensor, reference: Tensor) -> float:
-    """The worse flow's error, as a share of its size. Wrong code gives about 1."""
-    return float(
-        ((flows - reference).flatten(1).norm(dim=1) / reference.flatten(1).norm(dim=1)).max()
-    )
+    """The worst flow's error, as a share of its size. Wrong code gives about 1."""
+    errors = (flows - reference).flatten(2).norm(dim=2) / reference.flatten(2).norm(dim=2)
+    return float(errors.max())
 
 
 def tolerance(runtime: Runtime) -> float:

@@ -26,6 +26,11 @@ class Decoded(NamedTuple):
     state: State
 
 
+def to_bytes(pixels: Tensor) -> Tensor:
+    """[n, 3, H, W] in [0, 1] to images [n, H, W, 3]."""
+    return (pixels.float() * 255 + 0.5).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+
+
 class Decoding:
     def __init__(self, decoder: Decoder, steady: Decoder, stream: SideStream, chunk: int) -> None:
         """`steady` is the same decoder, compiled for a whole chunk in the middle of a stream."""
@@ -35,8 +40,7 @@ class Decoding:
         with self._stream.after(latents):
             decoder = self._steady if state and len(latents) == self._chunk else self._decoder
             pixels, state = decoder(latents, state)
-            images = (pixels.float() * 255 + 0.5).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
-            on_host = images.to("cpu", non_blocking=True)
+            on_host = to_bytes(pixels).to("cpu", non_blocking=True)
             return Decoded(on_host.numpy(), self._stream.mark(), state)
 
     def catch_up(self, past: Tensor) -> Decoded:

@@ -47,12 +47,12 @@ class PictureEncoder:
         """Latents [F, 16, h, w] on the host, of as many of the last images as fill whole frames."""
         usable = np.stack(images[(len(images) - 1) % TIME_STRIDE :])
         with self._stream.after():
-            return self._vae.encode(_signed(usable, self._stream.device)).cpu()
+            return self._vae.encode(signed(usable, self._stream.device)).cpu()
 
     def condition(self, image: Image) -> Tensor:
         """[30, 20, h, w] on the host: a mask, and the latents of the image followed by grey."""
         with self._stream.after():
-            first = _signed(image[None], self._stream.device)
+            first = signed(image[None], self._stream.device)
             grey_frames = TIME_STRIDE * (CONDITION_FRAMES - 1)
             latents = self._vae.encode(functional.pad(first, (0, 0) * 3 + (0, grey_frames))).cpu()
         mask = torch.zeros_like(latents[:, :TIME_STRIDE])
@@ -62,13 +62,13 @@ class PictureEncoder:
     def context(self, image: Image) -> Tensor:
         """CLIP's tokens before its last block."""
         side, cpu = self._clip.config.image_size, torch.device("cpu")
-        resized = functional.interpolate(_signed(image[None], cpu), (side, side), mode="bicubic")
+        resized = functional.interpolate(signed(image[None], cpu), (side, side), mode="bicubic")
         mean, std = (torch.tensor(values)[:, None, None] for values in (CLIP_MEAN, CLIP_STD))
         pixels = (((resized + 1) / 2 - mean) / std).to(self._clip.dtype)
         tokens: Tensor = self._clip(pixels, output_hidden_states=True).hidden_states[-2][0]
         return tokens
 
 
-def _signed(images: Image, device: torch.device) -> Tensor:
+def signed(images: Image, device: torch.device) -> Tensor:
     """Bytes [n, H, W, 3] to [n, 3, H, W] in [-1, 1]."""
     return torch.tensor(images).to(device).permute(0, 3, 1, 2) / 127.5 - 1

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from worldserve.families.wan import check, costs
+from worldserve.families.wan.check_codecs import CodecCheck
 from worldserve.families.wan.checkpoint import Checkpoint
 from worldserve.families.wan.config import TIME_STRIDE, WanConfig
 from worldserve.families.wan.controls import Controls
@@ -18,6 +19,7 @@ from worldserve.families.wan.session import WanSession
 from worldserve.families.wan.start_encoder import EncodedStart, StartEncoder
 from worldserve.families.wan.state import to_save
 from worldserve.families.wan.vae import Vae
+from worldserve.families.wan.vae_decoder import VaeDecoder
 from worldserve.model.description import Description, Key
 from worldserve.model.interface import (
     Action,
@@ -75,6 +77,7 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         self.noise: Noise = partial(chunk_noise, config)
         self.steps_to_fill = config.chunks_to_fill
         hurry_this_thread(device)
+        self._codec_check = CodecCheck(checkpoint, device)
         vae = Vae(checkpoint.parts.vae, runtime)
         self._start_encoder = StartEncoder(checkpoint, vae, SideStream(device, Urgency.ENCODING))
         self._usual_start = self._start_encoder.begin(Start())
@@ -82,8 +85,10 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         self._reference_flows = check.reference_flows(network, config, runtime, self._usual_start)
         network.convert(runtime)
         torch.cuda.empty_cache()
-        decoder: Decoder = vae if config.decoder == "vae" else checkpoint.tiny_decoder(runtime)
-        steady = compiled(decoder, runtime) if runtime.on_gpu and decoder is not vae else decoder
+        decoder: Decoder = (
+            VaeDecoder(vae) if config.decoder == "vae" else checkpoint.tiny_decoder(runtime)
+        )
+        steady = compiled(decoder, runtime) if runtime.on_gpu else decoder
         self._decoder_stream = SideStream(device, Urgency.DECODING)
         self._decoding = Decoding(decoder, steady, self._decoder_stream, config.chunk)
         self.step_flops = costs.chunk_flops(config)
@@ -98,9 +103,12 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
 
     @torch.no_grad()
     def warm_up(self) -> float:
-        flows = check.probe(self._runner, self._config, self._usual_start)
+        # Each slot has graphs of its own. Without graphs, all slots run the same code.
+        slots = self.slots if self._runner.has_graphs else 1
+        flows = check.probe(self._runner, self._config, self._usual_start, slots)
         error = check.error(flows, self._reference_flows)
         self._runtime.require_close(error, check.tolerance(self._runtime))
+        self._codec_check.run(self._decoding, self._start_encoder.pictures)
         if self._runtime.on_gpu:
             self._rehearse()
         return error
@@ -144,9 +152,9 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         self._drawn = batch, latents
 
         def record() -> list[StepResult]:
+            for world in worlds:  # while a GPU draws
+                world.noise = self._noise_at(world, length)
             if wait_for_host:
-                for world in worlds:  # while the GPU draws
-                    world.noise = self._noise_at(world, length)
                 wait_for_host()
             chunks = on_host.split(length)
             for world, row, chunk in zip(worlds, batch_rows, chunks, strict=True):
@@ -215,7 +223,7 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         return Start(images=(blank,) * frames)
 
     def _rehearse(self) -> None:
-        """Attention and the decoder make their plans, and each slot its graphs, before play."""
+        """Attention and the decoder make their plans before play. A step's copy is checked too."""
         videos = [self._blank_video(n) for n in (1, 5) if self.description.takes_prompt]
         for start in (*videos, Start()):
             self.open(0, self.prepare(start))
@@ -223,8 +231,7 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
             self.advance([0], [Action()])
         if self.description.takes_prompt:
             self.advance([0], [self.prepare(Action(prompt=f"{self._config.world.prompt}."))])
-        for slot in range(1, self.slots):
-            self.fork(0, slot)
-            self.advance([slot], [Action()])
-            self.close(slot)
+        state = self.worlds[0].state
+        on_host, drawn = state.past[state.next_frame - 1].latent, self._drawn[1][-1].cpu()
+        self._runtime.require_close(float((on_host - drawn).abs().max()), 0)
         self.close(0)

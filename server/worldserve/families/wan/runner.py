@@ -83,6 +83,10 @@ class ModelRunner:
         self._graphs = Graphs(runtime.device) if graphs else None
         self._graph_inputs: list[Tensor] = []
 
+    @property
+    def has_graphs(self) -> bool:
+        return self._graphs is not None
+
     def set_context(self, slot: int, encoded: Tensor) -> None:
         context = self._network.embed_context(self.upload(encoded))
         for block, memory in zip(self._network.block_list, self._memories, strict=True):

@@ -27,7 +27,7 @@ class WanSession:
     ring: Ring
     action_ring: Ring
     decoder_state: State = ()
-    noise: Tensor | None = None  # for the next chunk, made while the GPU drew the last
+    noise: Tensor | None = None  # for the next chunk, made while the last was drawn
 
     @classmethod
     def begin(

@@ -34,7 +34,7 @@ class StartEncoder:
         self._config, parts = checkpoint.config, checkpoint.parts
         self._start_image, self._fingerprint = checkpoint.start_image, checkpoint.fingerprint
         self._controls = Controls(checkpoint.config)
-        self._pictures = PictureEncoder(vae, parts.image_encoder, stream)
+        self.pictures = PictureEncoder(vae, parts.image_encoder, stream)
         self.text = TextEncoder(
             parts.tokenizer, parts.text_encoder, self._config.network.context_tokens
         )
@@ -56,7 +56,7 @@ class StartEncoder:
             )
         if start.images:
             idle = self._controls.rows(Action(), state.view, ROWS_A_FRAME)
-            latents = self._pictures.history(start.images)
+            latents = self.pictures.history(start.images)
             state.past = {frame: LatentFrame(latent, idle) for frame, latent in enumerate(latents)}
         return EncodedStart(state, *contexts, cover=start.images[-1] if start.images else None)
 
@@ -84,4 +84,4 @@ class StartEncoder:
 
     @torch.no_grad()
     def _encode(self, image: Image) -> tuple[Tensor, Tensor]:
-        return self._pictures.context(image), self._pictures.condition(image)
+        return self.pictures.context(image), self.pictures.condition(image)
