@@ -1,5 +1,6 @@
 """Capacity, replay time and hangs, on a clock that the tests turn."""
 
+import random
 import signal
 import time
 
@@ -13,6 +14,7 @@ from worldserve.engine import measuring
 from worldserve.engine.costs import Costs
 from worldserve.engine.watchdog import Watchdog
 from worldserve.model import timing
+from worldserve.model.interface import Snapshot
 from worldserve.service.backups import REPLAY_SECONDS, Backups
 from worldserve_client import Client
 
@@ -119,7 +121,8 @@ def test_what_lockstep_clients_must_replay_fits_its_time(each, sessions):
     sim = Simulation(each=each)
     clients = [sim.open(realtime=False) for _ in range(sessions)]
     backups = Backups(StandIn().description, None, sim.scheduler.replayable_steps)
-    backups.begin(bytes(60_000))  # two pieces, so it is whole one frame after it began
+    # Two pieces, so it is whole one frame after it began.
+    backups.begin(Snapshot(lambda: random.Random(0).randbytes(60_000)))
     sim.run(1)
     began = sim.now
     for client in clients * (backups.every + 1):

@@ -9,10 +9,17 @@ from hypothesis import strategies as st
 from tests.stand_in import StandIn
 from tests.wire import RawGrpc, content
 from worldserve.errors import BadInputError
+from worldserve.model.interface import Snapshot
 from worldserve.model.saves import MAX_SAVE_BYTES
-from worldserve.service.backups import Backups, pack, unpack
+from worldserve.service import compact_saves
+from worldserve.service.backups import Backups
+from worldserve.service.compact_saves import pack
 from worldserve_client.journal import Journal
 from worldserve_client.v1 import world_pb2 as pb
+
+
+def unpack(blob):
+    return compact_saves.unpack(blob, StandIn().description)
 
 
 def test_pixels_are_packed_and_latents_are_left():
@@ -40,7 +47,7 @@ def test_a_bad_backup_is_refused(blob, cause):
 def test_backups_keep_to_their_rate_and_small_ones_to_a_second(size, rhythm):
     per_step, fps = rhythm
     backups = Backups(StandIn(frames_per_step=per_step, fps=fps).description, 10)
-    backups.begin(bytes(size))
+    backups.begin(Snapshot(lambda: np.random.default_rng(0).bytes(size)))
     pieces = [backups.next_piece()]
     while backups.is_sending:
         pieces.append(backups.next_piece())
@@ -60,7 +67,8 @@ def test_a_client_rebuilds_each_backup_from_what_it_lacks(windows):
     stream, journal = np.random.default_rng(0).bytes(700_000), Journal(realtime=True)
     backups, held = Backups(StandIn().description, 10), range(0)
     for number, (first, length) in enumerate(windows):
-        backups.begin(save := b"%d" % number + stream[first : first + length])
+        save = b"%d" % number + stream[first : first + length]
+        backups.begin(Snapshot(lambda save=save: save))
         sent = 0
         while backups.is_sending:
             journal.add_piece(piece := backups.next_piece())
@@ -78,7 +86,7 @@ def test_by_default_a_video_world_is_soon_backed_up_at_every_step(size, fps, ste
     model = StandIn(frames_per_step=12, fps=fps, size=size, **settings)
     backups, model.worlds[0] = Backups(model.description, None), {"index": 0}
     for _ in range(3):
-        backups.begin(model.save(0))
+        backups.begin(model.snapshot(0))
         model.worlds[0]["index"] += -(-backups.every // 12) * 12
     assert backups.every <= 12
 

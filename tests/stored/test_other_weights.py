@@ -15,7 +15,7 @@ from worldserve.families.pixel.checkpoint import load_checkpoint
 from worldserve.families.pixel.model import PixelModel
 from worldserve.model.description import Key
 from worldserve.model.interface import Start
-from worldserve.service.backups import unpack
+from worldserve.service.compact_saves import unpack
 from worldserve_client import Client
 
 OTHER_WORLDS = [
@@ -81,7 +81,8 @@ def test_other_frame_sizes_and_other_families_are_refused():
     ("file", "seed", "index"), [("flappy-mini.world", 7, 5), ("flappy-mini.backup", 8, 10)]
 )
 def test_the_bundled_worlds_version_1_saves_are_known_as_flappy_bird(file, seed, index):
-    blob, sizes = unpack((STORED / file).read_bytes()), {"size": 128, "patch": 32, "memory": 2}
+    blob = unpack((STORED / file).read_bytes(), stored_model("flappy-mini").description)
+    sizes = {"size": 128, "patch": 32, "memory": 2}
     assert_continues(blob, retrained(**sizes), seed, index)
     for world in OTHER_WORLDS:
         assert_refused(blob, retrained(world=world, **sizes))

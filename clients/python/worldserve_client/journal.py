@@ -1,8 +1,10 @@
 """What a client keeps so that its world can go on anywhere: a start, and the requests since."""
 
+from collections import deque
 from dataclasses import dataclass, field
 
 from worldserve_client.frame import Frame
+from worldserve_client.held_frames import with_frames
 from worldserve_client.v1 import world_pb2 as pb
 
 
@@ -11,16 +13,35 @@ class Journal:
     """In real time it keeps prompts and held keys only: presses belong to a moment that is past."""
 
     realtime: bool
-    start: pb.Start | None = None  # None when the world has run on with no backups
+    _start: pb.Start | None = None  # with a backup as it came, which later ones refer to
     applied: list[pb.PlayRequest] = field(default_factory=list)  # inputs, since `start`
     unanswered: list[pb.PlayRequest] = field(default_factory=list)
     held: pb.Input = field(default_factory=pb.Input)  # with the newest input's id
     paused: bool = False
     _pieces: list[bytes] = field(default_factory=list)
     _covered: int = 0  # of `applied`, by the backup that is arriving
+    _recent: deque[Frame] = field(default_factory=deque)
+    _lacking: list[Frame] = field(default_factory=list)  # in `_start`
+    _lacking_next: list[Frame] = field(default_factory=list)  # in the backup that is arriving
+    _whole: pb.Start | None = None  # `_start` with those frames, once it has been asked for
+
+    @property
+    def start(self) -> pb.Start | None:
+        """None when the world has run on with no backups."""
+        if self._start and self._lacking and not self._whole:
+            self._whole = pb.Start(save=with_frames(self._start.save, self._lacking))
+        return self._whole or self._start
 
     def begin(self, start: pb.Start | None) -> None:
-        self.start, self.applied, self._pieces = start, [], []
+        self._start, self.applied, self._pieces = start, [], []
+        self._lacking, self._whole = [], None
+
+    def hold(self, frame: Frame, count: int) -> None:
+        """Keep the newest `count` frames that have come, which backups may leave out."""
+        if not (self._recent and self._recent[-1] is frame):
+            self._recent.append(frame)
+        while len(self._recent) > count:
+            self._recent.popleft()
 
     def begin_with_seed(self, start: pb.Start, seed: int) -> None:
         """The server chooses a seed when the start has none."""
@@ -31,13 +52,14 @@ class Journal:
     def add_piece(self, backup: pb.Backup) -> None:
         if not self._pieces:
             self._covered = len(self.applied)
-        previous = self.start.save if self.start and backup.kept else b""
+            self._lacking_next = list(self._recent)[-backup.frames :] if backup.frames else []
+        previous = self._start.save if self._start and backup.kept else b""
         self._pieces += [previous[each.offset : each.offset + each.length] for each in backup.kept]
         self._pieces.append(backup.piece)
         if backup.last:
             since = self.applied[self._covered :]
             self.begin(pb.Start(save=b"".join(self._pieces)))
-            self.applied = since
+            self.applied, self._lacking = since, self._lacking_next
 
     def see(self, frame: Frame) -> None:
         """A step's last frame answers the inputs that it applied."""

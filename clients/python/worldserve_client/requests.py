@@ -92,6 +92,7 @@ def opening(
         start=start(**options),
         resumable=True,
         backups=backups,
+        holds_frames=True,
     )
 
 

@@ -72,6 +72,7 @@ class Session:
             quality=opening.quality,
             resumable=opening.resumable,
             backups=opening.backups,
+            holds_frames=opening.holds_frames,
             may_set_aside=opening.may_set_aside,
         )
         self._answers: dict[int, pb.PlayResponse | WorldError | None] = {}  # that a call waits for
@@ -242,6 +243,7 @@ class Session:
     def _add_frame(self, frame: Frame) -> None:
         """A lockstep world that moved draws its last steps again, and those frames are not news."""
         self.journal.see(frame)
+        self.journal.hold(frame, self.opened.held_frames)
         if not self.opened.backups:
             self.journal.begin(None)
         if frame.index > self._newest or self.realtime:
@@ -269,6 +271,7 @@ class Session:
         self.journal.begin_with_seed(start, self.opened.seed)
         self.frame = self._frame(self.opened.frame)
         self._newest = self.frame.index
+        self.journal.hold(self.frame, self.opened.held_frames)
 
     def _lose(self, cause: WorldError) -> None:
         setbacks, journal = self._setbacks, self.journal
@@ -306,6 +309,7 @@ class Session:
 
     def _catch_up(self, latest: Frame, *, moved: bool) -> None:
         missed = latest.index - self._newest - 1
+        self.journal.hold(latest, self.opened.held_frames)
         if not moved:
             self.journal.see(latest)
         for request in self.journal.resume(from_start=moved):

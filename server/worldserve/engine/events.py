@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from worldserve.errors import WorldserveError
-from worldserve.model.interface import Picture, Scene
+from worldserve.model.interface import Picture, Scene, Snapshot
 
 
 @dataclass(slots=True)  # not frozen, which would cost microseconds a frame
@@ -46,7 +46,7 @@ class Saved:
 
 @dataclass(frozen=True, slots=True)
 class BackedUp:
-    blob: bytes
+    snapshot: Snapshot
     is_last: bool = False  # no frame follows, so it goes whole
 
 

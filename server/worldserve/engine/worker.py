@@ -60,8 +60,8 @@ class Worker:
         while self._scheduler.table.set_aside:
             session = self._scheduler.table.set_aside.pop()
             with suppress(*_CONTAINED):  # the client keeps its last backup
-                blob = self._call(self._model.save, session.world.slot)
-                self._deliver([(session, BackedUp(blob, is_last=True))])
+                snapshot = self._call(self._model.snapshot, session.world.slot)
+                self._deliver([(session, BackedUp(snapshot, is_last=True))])
             self._deliver([(session, Ended(SetAsideError("a player needed this world's slot")))])
         while self._scheduler.table.released:
             with suppress(*_CONTAINED):
@@ -121,8 +121,8 @@ class Worker:
         if session.backup_every < math.inf and world.since_backup >= session.backup_every:
             world.since_backup = 0
             with suppress(*_CONTAINED):  # the client keeps its last one
-                blob = self._call(self._model.save, world.slot)
-                self._deliver([(session, BackedUp(blob))])
+                snapshot = self._call(self._model.snapshot, world.slot)
+                self._deliver([(session, BackedUp(snapshot))])
 
     def _call(self, method: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """An exception in the model fails one client, unless the device is broken."""

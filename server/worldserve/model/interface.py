@@ -89,6 +89,27 @@ class Scene:
 
 
 @dataclass(frozen=True, slots=True)
+class Compact:
+    """A save that costs little to send, and may be less exact for it.
+
+    `Start.save` brings back `save` with two more arrays, if they are not empty: "parts", joined,
+    and "frames", stacked, as the client's codec left them.
+    """
+
+    save: bytes  # from `saves.write`
+    parts: Sequence[bytes] = ()  # one that the last backup had too is not sent again
+    frames: Sequence[Image] = ()  # the world's newest, oldest first, which the client has
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A world as it was. Its functions are called later, on another thread, to make a backup."""
+
+    exact: Callable[[], bytes]  # as from `save`
+    compact: Callable[[], Compact] | None = None  # for real time
+
+
+@dataclass(frozen=True, slots=True)
 class Diverged:
     """A step's result for a world whose values are no longer finite. Its session ends."""
 
@@ -116,6 +137,7 @@ class SlotModel(ABC, Generic[PreparedStart, PreparedPrompt]):
     max_batch = 1  # the most slots in one step
     steps_to_fill = 0  # a new world's steps cost less until it has taken this many
     session_bytes = 0
+    compact_frames = 0  # the most in `Compact.frames`
     step_flops = 0.0  # for one world, once its memory is full
     runs_on = ""  # the device and precision, in words, if they are not those that were asked for
     fingerprint = ""  # a digest of the weights, for `Describe` and the metrics
@@ -152,11 +174,13 @@ class SlotModel(ABC, Generic[PreparedStart, PreparedPrompt]):
         """Block until the device has finished all that it was given. If it is broken, raise."""
 
     def save(self, slot: int) -> bytes:
-        """What `Start.save` needs to continue this world on any server with this model.
-
-        Backups call it right after `commit`, so it should not wait for the device.
-        """
+        """What `Start.save` needs to continue this world on any server with this model."""
         raise BadInputError("this model cannot save or fork its worlds")
+
+    def snapshot(self, slot: int) -> Snapshot:
+        """For a backup. It comes right after `commit`, so it should not wait for the device."""
+        blob = self.save(slot)
+        return Snapshot(lambda: blob)
 
     def scene(self, slot: int) -> Scene:
         """For clients, which cannot know this of a world that was loaded or forked."""

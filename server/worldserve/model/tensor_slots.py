@@ -21,10 +21,12 @@ from worldserve.model import saves
 from worldserve.model.global_randomness import watching_randomness
 from worldserve.model.interface import (
     Action,
+    Compact,
     Diverged,
     Failed,
     Picture,
     SlotModel,
+    Snapshot,
     Start,
     StepResult,
     random_action,
@@ -49,6 +51,8 @@ class _Header(saves.Header):
 
 
 class TensorSlots(SlotModel):
+    compact_frames = 1
+
     def __init__(self, model: TensorModel, runtime: Runtime, slots: int | None = None) -> None:
         check_description(model)
         weights = model.fingerprint()
@@ -126,6 +130,9 @@ class TensorSlots(SlotModel):
         self._sessions[target] = replace(self._sessions[source])
 
     def save(self, slot: int) -> bytes:
+        return self.snapshot(slot).exact()
+
+    def snapshot(self, slot: int) -> Snapshot:
         if not self.can_save:
             raise BadInputError(self._too_large)
         session = self._sessions[slot]
@@ -136,8 +143,12 @@ class TensorSlots(SlotModel):
             index=session.latest.index,
             ended=session.latest.ended,
         )
-        state = self.runner.pool.to_bytes(slot)
-        return saves.write(header, {"state": state, "image": session.latest.image})
+        state, image = {"state": self.runner.pool.to_bytes(slot)}, session.latest.image
+        return Snapshot(
+            lambda: saves.write(header, state | {"image": image}),
+            # The picture is only shown, so the world still goes on exactly.
+            lambda: Compact(saves.write(header, state), frames=[image]),
+        )
 
     def close(self, slot: int) -> None:
         self._sessions.pop(slot, None)
@@ -181,6 +192,8 @@ class TensorSlots(SlotModel):
     def _restore(self, slot: int, blob: bytes) -> TensorSession:
         description = self.description
         header, arrays = saves.read(blob, _Header, description.name, self.fingerprint)
+        if "frames" in arrays and arrays["frames"].shape[:1] == (1,):  # the client's own copy
+            arrays["image"] = arrays.pop("frames")[0]
         if {name: (array.dtype.name, array.shape) for name, array in arrays.items()} != {
             "state": ("uint8", (self.session_bytes,)),
             "image": ("uint8", (description.height, description.width, 3)),

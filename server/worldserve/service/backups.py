@@ -2,13 +2,14 @@
 
 import asyncio
 import math
-import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
 
-from worldserve.errors import BadInputError
+from worldserve.engine.events import Drawn, Event, Opened, Saved
 from worldserve.model.description import Description
-from worldserve.model.saves import MAX_SAVE_BYTES
+from worldserve.model.interface import Snapshot
+from worldserve.service import compact_saves
 from worldserve_client.v1 import world_pb2 as pb
 
 REALTIME_SECONDS = 0.9  # of play that a client's newest whole backup may be behind
@@ -16,46 +17,44 @@ LOCKSTEP_SECONDS = 4.0  # longer, as a lockstep client sends its inputs again an
 REPLAY_SECONDS = 0.8  # but those must take the next server no longer than this
 # A second. A line that carries large frames can take pieces of about their size.
 USUAL_MEGABITS, USUAL_BITS_A_PIXEL = 10, 3.2
-_PACKED = b"worldserve deflate\n"
+# For a compact save in parts. It is twice what a video world adds, so that backups can catch up.
+PARTS_BITS_A_PIXEL = 0.42
+_FEWEST_PIECE_BYTES = 4096
 _BLOCK_BYTES = 16 << 10
-_SAMPLE_BYTES, _WORTH_PACKING = 16 << 10, 0.75
 
 
-def pack(save: bytes) -> bytes:
-    """Deflates pixels. A sample spares latents the attempt, which takes long and gains little."""
-    sample = save[len(save) // 2 :][:_SAMPLE_BYTES]
-    if len(zlib.compress(sample, 1)) > _WORTH_PACKING * len(sample):
-        return save
-    return _PACKED + zlib.compress(save, 1)
-
-
-def unpack(blob: bytes) -> bytes:
-    if not blob.startswith(_PACKED):
-        return blob
-    inflater = zlib.decompressobj()
-    try:
-        save = inflater.decompress(blob[len(_PACKED) :], MAX_SAVE_BYTES)
-    except zlib.error:
-        raise BadInputError("the save is damaged") from None
-    if not inflater.eof:
-        raise BadInputError(f"the save is truncated, or unpacks to over {MAX_SAVE_BYTES} bytes")
-    return save
-
-
-def _split(new: bytes, old: bytes, most_bytes: int) -> list[pb.Backup]:
-    """Pieces that leave out what `old` has: a video world's saves share most of their window."""
-    parts = [(list[pb.Stretch](), bytearray())]
+def _find_blocks(ours: Sequence[bytes], theirs: Sequence[bytes]) -> Iterator[bytes | pb.Stretch]:
+    """Block by block, each as a stretch of the client's backup if it is anywhere in there."""
+    new, old = b"".join(ours), b"".join(theirs)
     following = 0  # in `old`, the last block that was found there
     for at in range(0, len(new), _BLOCK_BYTES):
-        block, (kept, fresh) = new[at : at + _BLOCK_BYTES], parts[-1]
+        block = new[at : at + _BLOCK_BYTES]
         found = following if old.startswith(block, following) else old.find(block)
         if found < 0:
-            fresh += block
-            continue
-        if fresh:
-            parts.append((kept := [], bytearray()))
-        kept.append(pb.Stretch(offset=found, length=len(block)))
-        following = found + len(block)
+            yield block
+        else:
+            yield pb.Stretch(offset=found, length=len(block))
+            following = found + len(block)
+
+
+def _find_segments(ours: Sequence[bytes], theirs: Sequence[bytes]) -> Iterator[bytes | pb.Stretch]:
+    """The same for whole segments, which needs no search."""
+    offsets = dict(zip(theirs, accumulate(map(len, theirs), initial=0), strict=False))
+    for segment in ours:
+        found = offsets.get(segment)
+        yield segment if found is None else pb.Stretch(offset=found, length=len(segment))
+
+
+def _split(runs: Iterable[bytes | pb.Stretch], most_bytes: int) -> list[pb.Backup]:
+    parts = [(list[pb.Stretch](), bytearray())]
+    for run in runs:
+        kept, fresh = parts[-1]
+        if isinstance(run, bytes):
+            fresh += run
+        elif fresh:
+            parts.append(([run], bytearray()))
+        else:
+            kept.append(run)
     pieces = [
         pb.Backup(kept=[] if at else kept, piece=bytes(fresh[at : at + most_bytes]))
         for kept, fresh in parts
@@ -74,42 +73,70 @@ class Backups:
         megabits: float | None,
         replayable: Callable[[float], int] | None = None,
         respace: Callable[[int], None] = lambda frames: None,
+        held_frames: int = 0,
     ) -> None:
         """In lockstep, `replayable` gives the steps that fit in some seconds.
 
-        `respace` is told each new `every`.
+        `respace` is told each new `every`. The client keeps its newest `held_frames`.
         """
         self._description, self._replayable, self._respace = description, replayable, respace
-        pixels = description.width * description.height * description.fps
-        megabits = megabits or max(USUAL_MEGABITS, USUAL_BITS_A_PIXEL * pixels / 1e6)
-        self._piece_bytes = math.ceil(megabits * 1e6 / 8 / description.fps)
+        self._megabits = megabits
+        # A replay must lead where the agent has been, so lockstep backups lose nothing.
+        self.held_frames = 0 if replayable else held_frames
+        self._frames_sent = 0  # of this game, on this stream
         self._pieces: deque[pb.Backup] = deque()
-        self._previous = b""  # which the client holds by the time that the next begins
+        self._previous: Sequence[bytes] = ()  # which the client holds when the next begins
         self.every = max(1, self._budget() // 2)  # frames; a guess until a size is known
 
     @property
     def is_sending(self) -> bool:
         return bool(self._pieces)
 
-    async def offer(self, save: bytes) -> bool:
+    def see(self, event: Event) -> None:
+        """Each event, as it is sent."""
+        if isinstance(event, Drawn):
+            self._frames_sent += 1
+        elif isinstance(event, Opened | Saved):  # the client now goes on from that
+            self._pieces.clear()
+            self._previous = ()
+            if isinstance(event, Opened):
+                self._frames_sent = 1
+
+    async def offer(self, snapshot: Snapshot) -> bool:
         """Begin to send it, unless an earlier one is still on its way."""
         if self.is_sending:
             return False
-        await asyncio.to_thread(lambda: self.begin(pack(save)))
-        self._respace(self.every)
+        every = self.every
+        await asyncio.to_thread(self.begin, snapshot)
+        if self.every != every:
+            self._respace(self.every)
         return True
 
-    def begin(self, packed: bytes) -> None:
-        self._pieces = deque(_split(packed, self._previous, self._piece_bytes))
-        self._previous = packed
-        self.every = max(len(self._pieces), self._budget() - len(self._pieces))
-
-    def abandon(self) -> None:
-        self._pieces.clear()
-        self._previous = b""
+    def begin(self, snapshot: Snapshot) -> None:
+        """Its pieces leave out what the last backup had, such as most of a video world's window."""
+        compact = snapshot.compact() if snapshot.compact and not self._replayable else None
+        if compact and len(compact.frames) <= self.held_frames:
+            held = min(len(compact.frames), self._frames_sent)
+            segments = compact_saves.segments(compact, held)
+            in_parts = bool(compact.parts)
+        else:
+            segments, held, in_parts = [compact_saves.pack(snapshot.exact())], 0, False
+        find = _find_segments if in_parts else _find_blocks
+        pieces = _split(find(segments, self._previous), self._piece_bytes(in_parts=in_parts))
+        pieces[0].frames = held
+        self._pieces, self._previous = deque(pieces), segments
+        self.every = max(len(pieces), self._budget() - len(pieces))
 
     def next_piece(self) -> pb.Backup:
         return self._pieces.popleft()
+
+    def _piece_bytes(self, *, in_parts: bool) -> int:
+        pixels, fps = self._description.width * self._description.height, self._description.fps
+        if self._megabits:
+            return math.ceil(self._megabits * 1e6 / 8 / fps)
+        if in_parts:
+            return max(_FEWEST_PIECE_BYTES, math.ceil(PARTS_BITS_A_PIXEL * pixels / 8))
+        return math.ceil(max(USUAL_MEGABITS * 1e6 / fps, USUAL_BITS_A_PIXEL * pixels) / 8)
 
     def _budget(self) -> int:
         """Frames that the client's newest whole backup may be behind."""

@@ -16,7 +16,7 @@ from worldserve.model.description import Description
 from worldserve.model.interface import Action, Start
 from worldserve.model.saves import MAX_SAVE_BYTES
 from worldserve.service import limits
-from worldserve.service.backups import unpack
+from worldserve.service.compact_saves import unpack
 from worldserve.service.start_images import decode_start_images
 from worldserve_client.v1 import world_pb2 as pb
 
@@ -165,7 +165,7 @@ def read_start(message: pb.Start, description: Description) -> Start:
         seed=message.seed if message.HasField("seed") else secrets.randbits(32),
         prompt=_prompt(message),
         images=decode_start_images(message.images, description),
-        save=unpack(message.save) if message.save else None,
+        save=unpack(message.save, description) if message.save else None,
         view=message.view if message.HasField("view") else None,
     )
 

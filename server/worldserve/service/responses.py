@@ -46,8 +46,8 @@ class Responder:
     ) -> list[pb.PlayResponse]:
         """Returns once they are due, or at once in a hurry."""
         response, backups = pb.PlayResponse(), self._backups
-        if backups and isinstance(event, Opened | Saved):
-            backups.abandon()
+        if backups:
+            backups.see(event)
         match event:
             case Drawn():
                 encoded = await (early or self._encoding.encode(event.picture))
@@ -62,17 +62,19 @@ class Responder:
                 rest = []
                 while piece := self._next_piece():
                     rest += piece
-                return [*rest, pb.PlayResponse(backup=pb.Backup(piece=event.blob, last=True))]
+                blob = await asyncio.to_thread(event.snapshot.exact)
+                return [*rest, pb.PlayResponse(backup=pb.Backup(piece=blob, last=True))]
             case Placed():
                 why = f"GAVE_WAY_{event.gave_way.name}" if event.gave_way else None
                 response.waiting.CopyFrom(
                     pb.Waiting(place=event.place, gave_way=why, look_elsewhere=event.look_elsewhere)
                 )
             case BackedUp():
-                return self._next_piece() if backups and await backups.offer(event.blob) else []
+                return self._next_piece() if backups and await backups.offer(event.snapshot) else []
             case Opened():
                 opened = response.opened
                 opened.session_id, opened.seed, opened.backups = self._id, event.seed, bool(backups)
+                opened.held_frames = backups.held_frames if backups else 0
                 opened.world_token = event.world_token if self._resumable else ""
                 opened.world.CopyFrom(messages.world(self._description))
                 opened.scene.CopyFrom(pb.Scene(**asdict(event.scene)))

@@ -67,7 +67,8 @@ class Stream:
         description, backups = engine.description, None
         if opening.backups and settings.backup_mbps != 0 and engine.model.can_save:
             replayable = None if self._realtime else engine.replayable_steps
-            backups = Backups(description, settings.backup_mbps, replayable, self._respace)
+            held = engine.model.compact_frames if opening.holds_frames else 0
+            backups = Backups(description, settings.backup_mbps, replayable, self._respace, held)
         self._outbox = Outbox(Responder(self._id, opening, description, metrics, backups))
         self._closing = self._has_opened = False
         self._heard_at = time.monotonic()

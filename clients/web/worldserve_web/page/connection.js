@@ -212,6 +212,7 @@ export class WorldConnection {
             resumable: true,
             may_set_aside: true,
             backups,
+            holds_frames: true,
             paused,
             returning: this.#hasWorld && !this.#place.gaveWay,
             start: this.#hasWorld ? this.#journal.start : start,
@@ -299,6 +300,7 @@ export class WorldConnection {
     const stepMs = (frame.timings?.total ?? 0) / 1000;
     this.#silenceMs = SILENCE_MS + 3 * stepMs;
     this.#journal.see(frame);
+    this.#journal.hold(frame, this.#opened?.held_frames);
     if (!this.#opened?.backups) this.#journal.begin(undefined);
     // Frames also come while a request waits that may break this stream too.
     if (frame.index > this.#newest && !this.#journal.unanswered.length) this.#setbacks.clear();
@@ -313,6 +315,7 @@ export class WorldConnection {
     const hasMoved = opened.world_token !== this.#worldToken;
     this.#opened = opened;
     this.#worldToken = opened.world_token;
+    this.#journal.hold(opened.frame, opened.held_frames);
     this.#silenceMs = SLOW_MS; // until a step shows how long they take
     if (how !== "resumed") {
       const start = (how === "new" ? this.#options.start : this.#answer("restart")?.restart) ?? {};

@@ -6,34 +6,59 @@
  * @typedef {{id: number, input?: {id: number, prompt: string}, restart?: Start, save?: {}, fork?: {},
  *   resolve?: (answer: any) => void, reject?: (why: Error) => void}} Request
  */
-import { join } from "./wire.js";
+import { bytesField, join } from "./wire.js";
+
+const FRAMES_FIELD = 3; // of CompactSave
 
 /** Of inputs it keeps prompts and held keys only: presses belong to a moment that is past. */
 export class Journal {
-  /** @type {Start | undefined} undefined when the world has run on with no backups */ start;
   /** @type {Request[]} */ unanswered = [];
   /** @type {import("./messages.js").Input & {id: number}} with the newest input's id */ held = { id: 0, keys: [] };
   paused = true;
   /** @type {Request[]} prompts, since `start` */ #applied = [];
   /** @type {Uint8Array[]} */ #pieces = [];
   #covered = 0; // of those applied, by the backup that is arriving
+  /** @type {Start | undefined} with a backup as it came, which later ones refer to */ #start;
+  /** @type {Frame[]} */ #recent = [];
+  /** @type {Frame[]} in `#start` */ #lacking = [];
+  /** @type {Frame[]} in the backup that is arriving */ #lackingNext = [];
+
+  /** @returns {Start | undefined} undefined when the world has run on with no backups */
+  get start() {
+    if (!this.#start?.save || !this.#lacking.length) return this.#start;
+    return { save: join([this.#start.save, ...this.#lacking.flatMap(({ data }) => bytesField(FRAMES_FIELD, data))]) };
+  }
 
   /** @param {Start | undefined} start */
   begin(start) {
-    this.start = start;
+    this.#start = start;
+    this.#lacking = [];
     this.#applied = [];
     this.#pieces = [];
   }
 
-  /** @param {{kept: {offset: number, length: number}[], piece: Uint8Array, last: boolean}} backup */
-  addPiece({ kept, piece, last }) {
-    if (!this.#pieces.length) this.#covered = this.#applied.length;
-    const previous = this.start?.save ?? new Uint8Array();
+  /**
+   * Keep the newest frames that have come, which backups may leave out.
+   * @param {Frame} frame
+   */
+  hold(frame, count = 0) {
+    this.#recent.push(frame);
+    this.#recent.splice(0, this.#recent.length - count);
+  }
+
+  /** @param {{kept: {offset: number, length: number}[], piece: Uint8Array, last: boolean, frames: number}} backup */
+  addPiece({ kept, piece, last, frames }) {
+    if (!this.#pieces.length) {
+      this.#covered = this.#applied.length;
+      this.#lackingNext = frames ? this.#recent.slice(-frames) : [];
+    }
+    const previous = this.#start?.save ?? new Uint8Array();
     this.#pieces.push(...kept.map(({ offset, length }) => previous.subarray(offset, offset + length)), piece);
     if (!last) return;
     const since = this.#applied.slice(this.#covered);
     this.begin({ save: join(this.#pieces) });
     this.#applied = since;
+    this.#lacking = this.#lackingNext;
   }
 
   /**

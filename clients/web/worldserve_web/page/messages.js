@@ -13,7 +13,7 @@
  *   reward?: number, info: Record<string, number>, prompt?: string}} Frame
  * @typedef {{prompt?: string, view?: string, from_images?: boolean}} Scene
  * @typedef {{world: World, frame: Frame, seed: number | bigint, world_token: string,
- *   backups: boolean, scene?: Scene}} Opened
+ *   backups: boolean, held_frames: number, scene?: Scene}} Opened
  * @typedef {{code: string, message: string, retry_ms?: number, input_id?: number,
  *   request_id?: number, attempts?: number}} Problem
  * @typedef {{seed?: number | bigint, prompt?: string, save?: Uint8Array, images?: Uint8Array[],

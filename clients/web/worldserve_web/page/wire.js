@@ -56,8 +56,14 @@ function encodeField(schema, { number, type }, value) {
     type === "bytes" ? value
     : type === "string" ? new TextEncoder().encode(value)
     : encode(schema, type, value);
-  return [tag(SIZED), varint(bytes.length), bytes];
+  return bytesField(number, bytes);
 }
+
+/**
+ * @param {number} number
+ * @param {Uint8Array} bytes
+ */
+export const bytesField = (number, bytes) => [varint(number * 8 + SIZED), varint(bytes.length), bytes];
 
 /**
  * Integers are numbers, or bigints where a number would not hold them. Maps are objects.

@@ -23,6 +23,7 @@ from worldserve.model.interface import (
     Image,
     Picture,
     SlotModel,
+    Snapshot,
     Start,
     StepResult,
 )
@@ -78,6 +79,7 @@ class PixelModel(SlotModel):
 
     def _use(self, runtime: Runtime) -> None:
         self.runs_on = runners.describe(runtime)
+        self.compact_frames = self.description.start_images
         self.session_bytes = shelf_shape(self._sizes).bytes(runtime.shelf_dtype)
         self.runner = runners.make_runner(
             self._checkpoint, runtime, self.slots, self.max_batch, self._noise_table.noise
@@ -141,6 +143,9 @@ class PixelModel(SlotModel):
         self._worlds[target] = replace(world, recent=world.recent.copy())
 
     def save(self, slot: int) -> bytes:
+        return self.snapshot(slot).exact()
+
+    def snapshot(self, slot: int) -> Snapshot:
         world = self._worlds[slot]
         header = saves.Header(
             model=self.description.name,
@@ -151,7 +156,8 @@ class PixelModel(SlotModel):
             ended=world.ended,
             game=saves.Game.of(self._checkpoint.config.world),
         )
-        return saves.Save(header, list(world.recent)).to_bytes()
+        save = saves.Save(header, list(world.recent))
+        return Snapshot(save.to_bytes, save.compact)
 
     def close(self, slot: int) -> None:
         self._worlds.pop(slot, None)

@@ -12,7 +12,7 @@ from worldserve.families.pixel.checkpoint import Checkpoint
 from worldserve.families.pixel.config import PRESETS
 from worldserve.model import saves
 from worldserve.model.game_rules import GameRules
-from worldserve.model.interface import Image
+from worldserve.model.interface import Compact, Image
 from worldserve.model.settings import Settings
 
 _KNOWN_MODELS = ("flappy-mini", "flappy-base")  # whose name tells a version 1 save's game
@@ -54,9 +54,19 @@ class Save:
     recent: list[tuple[Image, int]]  # oldest first, each with the action that made it
 
     def to_bytes(self) -> bytes:
-        frames, actions = zip(*self.recent, strict=True)
-        arrays = {"frames": np.stack(frames), "actions": np.array(actions, np.int64)}
-        return saves.write(self.header, arrays)
+        return saves.write(self.header, {"frames": np.stack(self._frames)} | self._other_arrays)
+
+    def compact(self) -> Compact:
+        """The network adds noise to its past, which hides what a codec has done to the frames."""
+        return Compact(saves.write(self.header, self._other_arrays), frames=self._frames)
+
+    @property
+    def _frames(self) -> list[Image]:
+        return [frame for frame, _ in self.recent]
+
+    @property
+    def _other_arrays(self) -> saves.Arrays:
+        return {"actions": np.array([action for _, action in self.recent], np.int64)}
 
 
 def read_save(blob: bytes, checkpoint: Checkpoint) -> Save:

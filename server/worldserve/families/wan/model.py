@@ -17,7 +17,7 @@ from worldserve.families.wan.decoding import Decoder, Decoding
 from worldserve.families.wan.runner import BatchRow, ModelRunner, PassLayout
 from worldserve.families.wan.session import WanSession
 from worldserve.families.wan.start_encoder import EncodedStart, StartEncoder
-from worldserve.families.wan.state import to_save
+from worldserve.families.wan.state import to_snapshot
 from worldserve.families.wan.vae import Vae
 from worldserve.families.wan.vae_decoder import VaeDecoder
 from worldserve.model.description import Description, Key
@@ -27,6 +27,7 @@ from worldserve.model.interface import (
     Picture,
     Scene,
     SlotModel,
+    Snapshot,
     Start,
     StepResult,
 )
@@ -185,7 +186,11 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         self.worlds[target] = self.worlds[source].fork(target)
 
     def save(self, slot: int) -> bytes:
-        return to_save(self.worlds[slot].state, self._config, self.fingerprint)
+        return self.snapshot(slot).exact()
+
+    def snapshot(self, slot: int) -> Snapshot:
+        usual_image = self._usual_start.state.image
+        return to_snapshot(self.worlds[slot].state, self._config, self.fingerprint, usual_image)
 
     def close(self, slot: int) -> None:
         self.worlds.pop(slot, None)

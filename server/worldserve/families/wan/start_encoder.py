@@ -43,7 +43,7 @@ class StartEncoder:
         state = (
             self._new(start)
             if start.save is None
-            else from_save(start.save, self._config, self._fingerprint)
+            else from_save(start.save, self._config, self._fingerprint, self._start_image)
         )
         if state.image is not None:
             is_usual = not self.began_from_images(state)
