@@ -61,6 +61,7 @@ class Description(Settings):
     takes_mouse: bool
     takes_prompt: bool
     views: tuple[str, ...]
+    info: tuple[str, ...]  # the names of the numbers beside each frame
     takes_frame_actions: bool  # its step reads `Action.frames`
 
     def __init__(
@@ -80,6 +81,7 @@ class Description(Settings):
         takes_mouse: bool = False,
         takes_prompt: bool = False,
         views: Iterable[str] = (),
+        info: Sequence[str] = (),
         takes_frame_actions: bool = False,
     ) -> None:
         """A key that is given by its name alone is bound to the keyboard key that suits it."""
@@ -100,6 +102,7 @@ class Description(Settings):
             takes_mouse=takes_mouse,
             takes_prompt=takes_prompt,
             views=views,
+            info=info,
             takes_frame_actions=takes_frame_actions,
         )
 

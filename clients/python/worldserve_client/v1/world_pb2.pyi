@@ -76,7 +76,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, world: _Optional[_Union[World, _Mapping]] = ..., slots: _Optional[int] = ..., realtime_capacity: _Optional[int] = ..., version: _Optional[str] = ..., fingerprint: _Optional[str] = ...) -> None: ...
 
 class World(_message.Message):
-    __slots__ = ("name", "title", "width", "height", "aspect", "fps", "frames_per_step", "keys", "takes_mouse", "takes_prompt", "start_images", "views", "takes_frame_actions", "axes", "combinations")
+    __slots__ = ("name", "title", "width", "height", "aspect", "fps", "frames_per_step", "keys", "takes_mouse", "takes_prompt", "start_images", "views", "takes_frame_actions", "axes", "combinations", "info")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TITLE_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +92,7 @@ class World(_message.Message):
     TAKES_FRAME_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     AXES_FIELD_NUMBER: _ClassVar[int]
     COMBINATIONS_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
     name: str
     title: str
     width: int
@@ -107,7 +108,8 @@ class World(_message.Message):
     takes_frame_actions: bool
     axes: _containers.RepeatedCompositeFieldContainer[Axis]
     combinations: _containers.RepeatedCompositeFieldContainer[Combination]
-    def __init__(self, name: _Optional[str] = ..., title: _Optional[str] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., aspect: _Optional[float] = ..., fps: _Optional[float] = ..., frames_per_step: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[Key, _Mapping]]] = ..., takes_mouse: bool = ..., takes_prompt: bool = ..., start_images: _Optional[int] = ..., views: _Optional[_Iterable[str]] = ..., takes_frame_actions: bool = ..., axes: _Optional[_Iterable[_Union[Axis, _Mapping]]] = ..., combinations: _Optional[_Iterable[_Union[Combination, _Mapping]]] = ...) -> None: ...
+    info: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., title: _Optional[str] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., aspect: _Optional[float] = ..., fps: _Optional[float] = ..., frames_per_step: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[Key, _Mapping]]] = ..., takes_mouse: bool = ..., takes_prompt: bool = ..., start_images: _Optional[int] = ..., views: _Optional[_Iterable[str]] = ..., takes_frame_actions: bool = ..., axes: _Optional[_Iterable[_Union[Axis, _Mapping]]] = ..., combinations: _Optional[_Iterable[_Union[Combination, _Mapping]]] = ..., info: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Key(_message.Message):
     __slots__ = ("name", "bindings", "momentary")
