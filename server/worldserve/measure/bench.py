@@ -14,6 +14,7 @@ from worldserve.runtime.device import Runtime
 from worldserve.runtime.linear import serving_linear
 
 ROUNDS = 5
+PEER_BATCHES = (1, 4)  # a peer is built anew for each
 Timer = Callable[[], tuple[float, float]]  # seconds until the frame is on the host, and in all
 
 
@@ -45,9 +46,13 @@ def _take_turns(timers: dict[Any, Timer], seconds: float) -> dict[Any, tuple[flo
     }
 
 
-def matmul_flops(runtime: Runtime) -> float:
+def matmul_flops(runtime: Runtime, int8: bool = False) -> float:
     """The best rate of a large product at the runtime's precision, on random data."""
     size = 8192 if runtime.on_gpu else 1024
+    if int8:
+        from worldserve.runtime.onnx.precision import product_seconds
+
+        return 2.0 * size**3 / product_seconds(True, size, size, torch.get_num_threads())
     with runtime.device:
         layer = serving_linear(torch.nn.Linear(size, size), runtime, may_use_fp8=False)
         rows = torch.randn(size, size, dtype=runtime.dtype)
@@ -70,10 +75,18 @@ def run_bench(
         {min(2**power, model.max_batch) for power in range(model.max_batch.bit_length() + 1)}
     )
     timers: dict[Any, Timer] = {batch: partial(time_step, model, batch) for batch in batches}
-    others = {name: _timer(step) for name, step in (model.baselines() if baselines else {}).items()}
-    times = _take_turns(timers | others, seconds)
+    others: dict[Any, Timer] = {
+        name: _timer(step) for name, step in (model.baselines() if baselines else {}).items()
+    }
+    peers: dict[Any, Timer] = {
+        (name, batch): _timer(step)
+        for batch in batches
+        if baselines and batch in PEER_BATCHES
+        for name, step in model.peers(batch).items()
+    }
+    times = _take_turns(timers | others | peers, seconds)
     peak = torch.cuda.max_memory_allocated(runtime.device) / 1e9 if runtime.on_gpu else None
-    limit = matmul_flops(runtime)
+    limit = matmul_flops(runtime, int8="int8" in model.runs_on)
 
     rows = [
         {
@@ -103,4 +116,15 @@ def run_bench(
     for name in others:
         figures[f"{name}_fps"] = frames / times[name][1]
         figures[f"speedup_vs_{name}"] = best["fps"] / figures[f"{name}_fps"]
-    return figures | {"batches": rows}
+    figures["batches"] = rows
+    if peers:
+        figures["peers"] = [
+            {
+                "peer": name,
+                "batch": batch,
+                "fps": batch * frames / times[name, batch][1],
+                "speedup": times[name, batch][1] / times[batch][1],
+            }
+            for name, batch in peers
+        ]
+    return figures

@@ -202,7 +202,7 @@ class SlotModel(ABC, Generic[PreparedStart, PreparedPrompt]):
         return {}
 
     def peers(self, batch: int) -> Mapping[str, Callable[[], object]]:
-        """Other engines' steps of `batch` worlds, by name. `bench` compares with the fastest."""
+        """Other engines' steps of `batch` worlds, by name, for `bench` to compare with."""
         return {}
 
     @property

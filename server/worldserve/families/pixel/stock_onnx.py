@@ -80,9 +80,13 @@ def stock_steps(checkpoint: Checkpoint, batch: int) -> dict[str, Callable[[], ob
         frame = _Frame(checkpoint)
         torch.onnx.export(frame, inputs, fp32, input_names=[*feeds], opset_version=20, dynamo=False)
         logging.disable(logging.WARNING)  # its advice on models with dynamic shapes
-        quantize_dynamic(fp32, int8, weight_type=QuantType.QInt8, per_channel=True, reduce_range=True)
+        quantize_dynamic(
+            fp32, int8, weight_type=QuantType.QInt8, per_channel=True, reduce_range=True
+        )
         logging.disable(logging.NOTSET)
         return {
-            f"onnxruntime_{name}": partial(onnxruntime.InferenceSession(path, options).run, None, feeds)
+            f"onnxruntime_{name}": partial(
+                onnxruntime.InferenceSession(path, options).run, None, feeds
+            )
             for name, path in (("fp32", fp32), ("int8", int8))
         }
