@@ -1,4 +1,4 @@
-"""One session's work as ONNX graphs, traced from the network: a pass, a frame's bytes, a push."""
+"""One session's work as ONNX graphs, traced from the network: a denoising pass, and a push."""
 
 import torch
 from torch import Tensor, nn
@@ -54,22 +54,16 @@ class Graphs:
         graph = Graph(int8)
         given = self._declare(graph, 0, noisy=self._blank.clone())
         noisy, level = given["noisy"], given["level"]
+        if self._opening is not None and self._config.network.predicts == "frame":
+            noisy, level = torch.tensor(0.0), torch.tensor(1.0)  # the noise cancels
         with Tracer(graph):
             x = self._network.enter(noisy, level) if self._opening is None else self._opening
             x, shelves = self._blocks(graph, x, given)
             slope = self._network.leave(x, given["out_modulation"], noisy, level)
             denoised = euler_step(noisy, slope, self._config.passes)
-        return graph.finish(shelves | {"denoised": denoised})
-
-    @torch.no_grad()
-    def to_bytes(self) -> Traced:
-        graph = Graph(int8=False)
-        denoised = graph.input("denoised", self._blank[None].clone())
-        with Tracer(graph):
-            frames = denoised.clamp(-1, 1)
-            return graph.finish(
-                {"frames": frames, "bytes": segments.to_bytes(frames, self._config)}
-            )
+            frames = denoised.clamp(-1, 1).unsqueeze(0)
+            pixels = segments.to_bytes(frames, self._config)
+        return graph.finish(shelves | {"denoised": denoised, "frames": frames, "bytes": pixels})
 
     @torch.no_grad()
     def push(self, int8: bool) -> Traced:
@@ -88,8 +82,8 @@ class Graphs:
         examples["first_token"] = torch.zeros(1, dtype=torch.int64)
         given = {name: graph.input(name, example) for name, example in examples.items()}
         for name in shelf_names(self._config):
-            shelf = torch.zeros(1, sizes.heads, sizes.tokens, sizes.head_size)
-            given[name] = graph.input(name, shelf, free_axis=2)
+            shelf = torch.zeros(1, sizes.tokens, sizes.width)
+            given[name] = graph.input(name, shelf, free_axis=1)
         return given
 
     def _blocks(

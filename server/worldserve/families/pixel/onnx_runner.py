@@ -5,7 +5,7 @@ One frame has tokens enough to fill a core. So batching would gain nothing, and 
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from worldserve.families.pixel.checkpoint import Checkpoint
+from worldserve.families.pixel.config import NetworkConfig
 from worldserve.families.pixel.folded import FoldedNetwork
 from worldserve.families.pixel.network import rope_for
 from worldserve.families.pixel.onnx_graphs import Graphs, plain_linear, shelf_names
@@ -22,6 +23,8 @@ from worldserve.runtime.device import Runtime
 from worldserve.runtime.onnx.program import Arrays, Call, Program
 from worldserve.runtime.onnx.threads import Threads
 from worldserve.runtime.pool import ShelfPool
+
+_ROPE_FRAMES = 256
 
 
 class OnnxRunner:
@@ -37,23 +40,26 @@ class OnnxRunner:
         self.frames = torch.zeros(max_batch, sizes.tokens, sizes.patch_values)
         self._frames, self._noise = self.frames.numpy(), noise.numpy()
         self._bytes = np.zeros((max_batch, 3 * sizes.size**2 + 1), np.uint8)
-        halves = (half.flatten(2, 3).numpy() for block in self.pool.blocks for half in block)
-        self._shelves = dict(zip(shelf_names(config), halves, strict=True))  # [slot, H, tokens, d]
+        # Nothing else looks inside a slot, so here it is laid out by token: [slot, tokens, H * d].
+        halves = (
+            half.view(slots, -1, sizes.width).numpy()
+            for block in self.pool.blocks
+            for half in block
+        )
+        self._shelves = dict(zip(shelf_names(config), halves, strict=True))
+        self._rope_from = lru_cache(2 * slots)(partial(_rope_from, sizes))
 
         graphs = Graphs(self.folded, config)
         self._tables = [{n: table.numpy() for n, table in t.items()} for t in graphs.tables]
         self._threads = Threads(torch.get_num_threads())
         self._pass = Program(graphs.denoising_pass(int8), self._threads.count)
         self._push = Program(graphs.push(int8), self._threads.count)
-        self._to_bytes = Program(graphs.to_bytes(), 1)
-        self._calls: dict[tuple[Program, bool, int], Call] = {}
+        self._calls: dict[tuple[Program, bool, int, int], Call] = {}
         self.set_rows([BatchRow(0, sizes.memory, 0, 0, 0)])
         self._threads.measure(partial(self._push_row, 0))
 
     def set_rows(self, rows: Sequence[BatchRow]) -> None:
         self._rows = rows
-        ages = torch.tensor([row.age for row in rows])
-        self._cos, self._sin = (part.numpy()[:, 0, 0] for part in rope_for(ages, self._sizes))
 
     def draw(self) -> Tensor:
         self._threads.run(self._draw_row, len(self._rows))
@@ -65,14 +71,11 @@ class OnnxRunner:
 
     def _draw_row(self, number: int, all_threads: bool) -> None:
         noisy = self._noise_at(self._rows[number].draw_noise)
+        drawn = {"frames": self._frames[number, None], "bytes": self._bytes[number, None]}
         for tables in self._tables[:-1]:
-            denoised = np.empty_like(noisy)
-            self._run(
-                self._pass, all_threads, number, tables, {"noisy": noisy}, {"denoised": denoised}
-            )
-            noisy = denoised
-        outputs = {"frames": self._frames[number, None], "bytes": self._bytes[number, None]}
-        self._to_bytes.bind(False, {"denoised": noisy[None]}, outputs)({}, {})
+            outputs = drawn | {"denoised": np.empty_like(noisy)}
+            self._run(self._pass, all_threads, number, tables, {"noisy": noisy}, outputs)
+            noisy = outputs["denoised"]
 
     def _push_row(self, number: int, all_threads: bool) -> None:
         noise = self._noise_at(self._rows[number].push_noise)
@@ -93,24 +96,28 @@ class OnnxRunner:
         outputs: Arrays,
     ) -> None:
         row, sizes = self._rows[number], self._sizes
+        cos, sin = self._rope_from(row.age - row.age % _ROPE_FRAMES)[row.age % _ROPE_FRAMES]
         inputs = {
             **inputs,
             **{name: table[row.condition] for name, table in tables.items()},
-            "cos": self._cos[number],
-            "sin": self._sin[number],
+            "cos": cos,
+            "sin": sin,
             "first_token": np.array([row.age % (sizes.memory + 1) * sizes.tokens]),
         }
-        key = program, all_threads, row.slot
-        if row.age >= sizes.memory and key in self._calls:
-            self._calls[key](inputs, outputs)
-            return
-        seen = row.slot, None, slice(None), slice((row.age + 1) * sizes.tokens)
-        # A ring that is not yet full has gaps between its heads, so the graph works on a copy.
-        shelves = {name: np.ascontiguousarray(pool[seen]) for name, pool in self._shelves.items()}
-        call = program.bind(all_threads, shelves, {f"new_{n}": a for n, a in shelves.items()})
+        places = min(row.age, sizes.memory) + 1
+        key = program, all_threads, row.slot, places
+        if not (call := self._calls.get(key)):
+            seen = {
+                n: pool[row.slot, None, : places * sizes.tokens]
+                for n, pool in self._shelves.items()
+            }
+            call = program.bind(all_threads, seen, {f"new_{n}": a for n, a in seen.items()})
+            if places > sizes.memory:
+                self._calls[key] = call
         call(inputs, outputs)
-        if row.age >= sizes.memory:
-            self._calls[key] = call
-        else:
-            for name, pool in self._shelves.items():
-                pool[seen] = shelves[name]
+
+
+def _rope_from(sizes: NetworkConfig, first_age: int) -> NDArray[Any]:
+    """[frames, 2, d / 2]. Working it out for each frame would take a fiftieth of a small step."""
+    rotation = rope_for(torch.arange(first_age, first_age + _ROPE_FRAMES), sizes)
+    return torch.cat(rotation, dim=2)[:, 0].numpy()

@@ -1,6 +1,6 @@
 """An ONNX graph under construction."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class Graph:
         self._names: dict[int, tuple[str, Tensor]] = {}  # holding a tensor keeps its id unique
         self._nodes: dict[str, onnx.NodeProto] = {}  # by each output's name, in running order
         self._constants: dict[str, NDArray[Any]] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}  # of what has been reshaped
         self._inputs: list[onnx.ValueInfoProto] = []
 
     def input(self, name: str, example: Tensor, free_axis: int | None = None) -> Tensor:
@@ -61,6 +62,17 @@ class Graph:
         node = helper.make_node(operator, list(map(self.name, inputs)), outputs, **attributes)
         self._nodes |= dict.fromkeys(outputs, node)
         return outputs
+
+    def reshape(self, tensor: Tensor, shape: Sequence[int]) -> str:
+        """Each node costs a microsecond or two, so views of views are joined, or left out."""
+        earlier = self.made_by(tensor, "Reshape")
+        source = earlier.input[0] if earlier else self.name(tensor)
+        self._shapes.setdefault(self.name(tensor), tuple(tensor.shape))
+        return (
+            source
+            if self._shapes.get(source) == tuple(shape)
+            else self.add("Reshape", source, shape)
+        )
 
     def made_by(self, tensor: Tensor, operator: str) -> onnx.NodeProto | None:
         node = self._nodes.get(self.name(tensor)) if self.depends_on_input(tensor) else None

@@ -60,8 +60,14 @@ def _as(graph: Graph, value: Any, dtype: torch.dtype) -> str:
     return graph.add("Cast", value, to=element_type(value.to(dtype)))
 
 
+def _is_one(graph: Graph, value: Any) -> bool:
+    return not graph.depends_on_input(value) and np.ndim(value) == 0 and bool(value == 1)
+
+
 def _elementwise(operator: str, swapped: bool = False) -> Translation:
     def translate(graph: Graph, result: Tensor, *operands: Any) -> str:
+        if operator in ("Mul", "Div") and _is_one(graph, operands[1]):
+            return _as(graph, operands[0], result.dtype)
         dtype = torch.result_type(*(operands * 2)[:2])
         names = [_as(graph, operand, dtype) for operand in operands]
         return graph.add(operator, *(names[::-1] if swapped else names))
@@ -90,8 +96,7 @@ TRANSLATIONS["__rsub__"] = _elementwise("Sub", swapped=True)
 
 @translates("view", "reshape", "flatten", "unflatten", "unsqueeze", "squeeze")
 def _reshape(graph: Graph, result: Tensor, x: Tensor, *sizes: Any, **named: Any) -> str:
-    earlier = graph.made_by(x, "Reshape")
-    return graph.add("Reshape", earlier.input[0] if earlier else x, result.shape)
+    return graph.reshape(x, result.shape)
 
 
 @translates("permute")
@@ -129,13 +134,17 @@ def _cat(graph: Graph, result: Tensor, parts: list[Tensor], dim: int) -> str:
 
 @translates("sum")
 def _sum(graph: Graph, result: Tensor, x: Tensor, dim: int | tuple[int, ...]) -> str:
-    return graph.add("ReduceSum", _as(graph, x, result.dtype), np.atleast_1d(dim), keepdims=0)
+    dtype = torch.float32 if x.dtype == torch.bool else x.dtype  # ten times as fast as integers
+    total = graph.add("ReduceSum", _as(graph, x, dtype), np.atleast_1d(dim), keepdims=0)
+    return graph.add("Cast", total, to=element_type(result))
 
 
 @translates("layer_norm")
 def _layer_norm(
     graph: Graph, result: Tensor, x: Tensor, shape: Any, weight: Any, bias: Any, eps: float
 ) -> str:
+    if weight is not None and bias is None:
+        bias = torch.zeros(shape)  # `_addcmul` takes a norm with no bias to have no gain either
     weight = torch.ones(shape) if weight is None else weight
     return graph.add("LayerNormalization", x, weight, bias, axis=-len(shape), epsilon=eps)
 
@@ -147,14 +156,21 @@ def _rms_norm(graph: Graph, result: Tensor, x: Tensor, shape: Any, weight: Any, 
 
 @translates("addcmul")
 def _addcmul(graph: Graph, result: Tensor, base: Tensor, x: Tensor, factor: Tensor) -> str:
+    """A row of factors costs nothing as a norm's own gain, or in an 8-bit product's scales."""
+    width = x.shape[-1]
     norm = graph.made_by(x, "LayerNormalization")
-    if norm is None or norm.input[2] or not base.numel() == factor.numel() == x.shape[-1]:
-        return graph.add("Add", base, graph.add("Mul", x, factor))
-    # A modulation costs nothing as the norm's own gain and bias.
-    gain, bias = (graph.add("Reshape", row, [-1]) for row in (factor, base))
-    epsilon = next(field.f for field in norm.attribute if field.name == "epsilon")
-    gain = graph.add("Mul", norm.input[1], gain)
-    return graph.add("LayerNormalization", norm.input[0], gain, bias, epsilon=epsilon)
+    if norm and not norm.input[2] and base.numel() == factor.numel() == width:
+        epsilon = next(field.f for field in norm.attribute if field.name == "epsilon")
+        return graph.add("LayerNormalization", norm.input[0], factor, base, epsilon=epsilon)
+    product = graph.made_by(factor, "DynamicQuantizeMatMul")
+    if product and x.numel() == width:
+        rows, weight, scales, _, bias = product.input
+        scales, bias = (
+            graph.add("Mul", part, graph.reshape(x, [width])) for part in (scales, bias)
+        )
+        scaled = graph.add(product.op_type, rows, weight, scales, None, bias, domain=CONTRIB)
+        return graph.add("Add", base, scaled)
+    return graph.add("Add", base, graph.add("Mul", x, factor))
 
 
 @translates("gelu")
@@ -168,7 +184,7 @@ def _gelu(graph: Graph, result: Tensor, x: Tensor, approximate: str) -> str:
 def _linear(graph: Graph, result: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> str:
     """In 8 bits, each output channel has a scale, and all of `x` has one that it sets itself."""
     if not graph.int8 or x.numel() == x.shape[-1]:  # one row is cheap, and may need its precision
-        rows = graph.add("Reshape", x, [-1, x.shape[-1]])
+        rows = graph.reshape(x, (x.numel() // x.shape[-1], x.shape[-1]))
         return graph.add("Reshape", graph.add("Gemm", rows, weight, bias, transB=1), result.shape)
     scales = weight.abs().amax(dim=1).clamp(min=1e-30) / _WEIGHT_LIMIT
     whole = (weight / scales[:, None]).round().to(torch.int8)
