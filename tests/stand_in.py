@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
+from tests.h100_stand_in import H100StandIn
 from worldserve import (
     BadInputError,
     Description,
@@ -173,6 +174,8 @@ class StandIn(SlotModel):
 def from_environment(slots):
     settings = json.loads(os.environ.get("STAND_IN", "{}"))
     time.sleep(settings.pop("loading_seconds", 0))
+    if settings.pop("h100", False):
+        return H100StandIn(slots or 128, **settings)
     if settings.pop("game_like", False):
         settings["takes_mouse"] = False
         from worldserve.families.pixel.checkpoint import load_checkpoint

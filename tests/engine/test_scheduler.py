@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -112,10 +113,14 @@ def test_an_overloaded_device_skips_ticks_and_still_does_control_operations():
     assert not players[0].queue
 
 
-def test_ticks_are_spread_over_the_period():
+def test_those_who_play_tick_in_even_groups_over_the_period():
     sim = Simulation(realtime=40)
-    phases = sorted(sim.open().clock.origin / PERIOD % 1 for _ in range(40))
-    assert max(b - a for a, b in zip(phases, [*phases[1:], phases[0] + 1], strict=True)) < 2 / 40
+    players = [sim.open(paused=True) for _ in range(40)]  # as the page opens them
+    for player in players[::2]:
+        sim.scheduler.pace(player, sim.now, paused=False)
+    phases = [round(player.clock.origin / PERIOD, 3) % 1 for player in players[::2]]
+    assert phases[:2] == [0, 0.5]
+    assert Counter(phases) == {0: 5, 0.25: 5, 0.5: 5, 0.75: 5}
 
 
 def test_a_world_without_credit_waits_and_then_sends_no_burst():

@@ -103,6 +103,11 @@ class Engine:
         with self._changed:
             self.scheduler.seats.withdraw(ticket, time.monotonic(), park=park)
 
+    def note_late_step(self) -> None:
+        """A real-time step was late by the time that it was ready to send."""
+        with self._changed:
+            self.scheduler.late_steps += 1
+
     def review_seats(self) -> None:
         """Call it often: turns end, and capacity changes, with no request to mark the moment."""
         with self._changed:

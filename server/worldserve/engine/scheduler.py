@@ -19,7 +19,6 @@ Batch: TypeAlias = list[tuple[Session, StepRequest]]
 REST_AFTER_OP, LONGEST_REST_SECONDS = 8, 0.25
 # A crowd's replay is allowed to take longer, or backups would take up most of a busy device.
 MOST_REPLAYING, LEAST_SPARE = 16, 0.25
-_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread any number of slots evenly over a period
 
 
 class Scheduler:
@@ -36,7 +35,7 @@ class Scheduler:
             self.table, quotas, lambda: self.realtime_capacity, self._new_clock, tell
         )
         self.costs = costs
-        self.skipped_ticks = 0
+        self.skipped_ticks = self.late_steps = 0
         self._description, self._slots, self._quotas = description, slots, quotas
         self._most_credits = most_credits(description.frames_per_step)
         self._next_op_at, self._op_seconds = -math.inf, 0.0
@@ -45,9 +44,9 @@ class Scheduler:
     def realtime_capacity(self) -> int:
         return self._quotas.realtime or min(self._slots, self.costs.realtime_capacity)
 
-    def _new_clock(self, slot: int, now: float) -> Clock:
+    def _new_clock(self, now: float) -> Clock:
         period = self._description.step_seconds
-        return Clock((now // period + slot * _GOLDEN % 1) * period, period)
+        return Clock(now // period * period, period)
 
     def input(self, session: Session, action: Action, input_id: int, now: float) -> None:
         if session.clock:

@@ -21,7 +21,7 @@ class Seats:
         table: SlotTable,
         quotas: Quotas,
         capacity: Callable[[], int],
-        new_clock: Callable[[int, float], Clock],
+        new_clock: Callable[[float], Clock],
         tell: Callable[[Outputs], None],
     ) -> None:
         self.line = Line(tell)
@@ -190,7 +190,7 @@ class Seats:
             self._tell(
                 [(world.session, Ended(TakenOverError("another stream resumed this world")))]
             )
-        clock = self._new_clock(world.slot, now) if arrival.realtime else None
+        clock = self._new_clock(now) if arrival.realtime else None
         session = Session(world, ticket.notify, clock, can_move=arrival.can_move, pressed_at=now)
         session.queue.extend(ops)
         session.paused, session.reserving = arrival.paused, arrival.paused and arrival.wait
@@ -226,6 +226,7 @@ class Seats:
 
     def _seat(self, session: Session, now: float) -> None:
         assert session.clock
+        session.clock.join_group(each.clock for each in self._seated() if each.clock)
         session.seated_at = session.pressed_at = now
         session.reserved_until = now + RESERVED_SECONDS
         session.world.is_owed_turn = True

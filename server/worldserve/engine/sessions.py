@@ -1,8 +1,8 @@
 """Worlds, the sessions that play them, and what those ask for. No torch, I/O or clock."""
 
 import math
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -11,6 +11,8 @@ from worldserve.engine.mouse import MousePath
 from worldserve.model.interface import Action, Start
 
 CREDIT_FRAMES, FEWEST_CREDITS = 64, 4
+# Players tick in groups about this far apart. A group shares a batch, and the host's wake-ups.
+GROUP_SECONDS = 0.008
 
 
 def most_credits(frames_per_step: int) -> int:
@@ -121,10 +123,24 @@ class Clock:
     origin: float
     period: float
     tick: int = 0  # the next one
+    group: int = 0  # its ticks come this many shares of a period after the first group's
 
     @property
     def due(self) -> float:
         return self.origin + self.tick * self.period
+
+    def join_group(self, others: Iterable["Clock"]) -> None:
+        """Move to the group that has the fewest players in it, and then near it."""
+        groups = max(1, round(self.period / GROUP_SECONDS))
+        taken = Counter(clock.group for clock in others)
+
+        def crowding(group: int) -> tuple[int, float]:
+            apart = {other: abs(other - group) for other in taken if other != group}
+            return taken[group], sum(taken[k] / min(n, groups - n) ** 2 for k, n in apart.items())
+
+        group = min(range(groups), key=crowding)
+        self.origin += (group - self.group) * self.period / groups
+        self.group = group
 
     def skip_to(self, now: float) -> None:
         """After a wait, go on with the first tick that is not in the past."""

@@ -30,7 +30,7 @@ class Encoder:
         self._quality = quality or DEFAULT_QUALITY
         small = description.width * description.height <= _SMALL_PIXELS
         self._colour = "444" if small else "420"  # small frames are shown enlarged
-        # A hop to another thread costs more than these do.
+        # These keep no state, and a hop to a thread for each frame would cost more than they do.
         self.is_quick = codec == pb.CODEC_RAW or (codec == pb.CODEC_JPEG and small)
 
     def __call__(self, image: Image) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TypeAlias
 
@@ -16,7 +17,7 @@ from worldserve.service.pacing import Pacer
 from worldserve.service.timings import FrameTimer
 from worldserve_client.v1 import world_pb2 as pb
 
-EarlyEncoding: TypeAlias = asyncio.Task[Encoded] | None
+EarlyEncoding: TypeAlias = asyncio.Future[Encoded] | None
 
 
 class Responder:
@@ -27,19 +28,19 @@ class Responder:
         description: Description,
         metrics: Metrics,
         backups: Backups | None,
+        on_late: Callable[[], None],
     ) -> None:
         self._id, self._description, self._metrics = session_id, description, metrics
         self._resumable, self._backups = opening.resumable, backups
         realtime = opening.mode == pb.MODE_REALTIME
         self._encoding = Encoding(Encoder(opening.codec, opening.quality, description))
         self._pacer = Pacer(description) if realtime and description.frames_per_step > 1 else None
-        self._timer = FrameTimer(description, realtime, metrics)
+        self._timer = FrameTimer(description, realtime, metrics, on_late)
 
     def encode_early(self, event: Event) -> EarlyEncoding:
-        """Slow frames are encoded as they come, while earlier ones wait for their time."""
-        if isinstance(event, Drawn) and (self._pacer or not self._encoding.is_quick(event.picture)):
-            return asyncio.create_task(self._encoding.encode(event.picture))
-        return None
+        """Pictures are encoded as they come, and so in the order in which they are sent."""
+        drawn = event.latest if isinstance(event, Opened) else event
+        return self._encoding.submit(drawn.picture) if isinstance(drawn, Drawn) else None
 
     async def respond(
         self, event: Event, early: EarlyEncoding, hurry: bool
@@ -50,7 +51,8 @@ class Responder:
             backups.see(event)
         match event:
             case Drawn():
-                encoded = await (early or self._encoding.encode(event.picture))
+                assert early
+                encoded = await early
                 if self._pacer and not hurry:
                     send_at = self._pacer.send_at(event, encoded.finished)
                     await asyncio.sleep(send_at - time.monotonic())
@@ -78,8 +80,8 @@ class Responder:
                 opened.world_token = event.world_token if self._resumable else ""
                 opened.world.CopyFrom(messages.world(self._description))
                 opened.scene.CopyFrom(pb.Scene(**asdict(event.scene)))
-                encoded = await self._encoding.encode(event.latest.picture)
-                messages.fill_frame(opened.frame, event.latest, encoded.data)
+                assert early
+                messages.fill_frame(opened.frame, event.latest, (await early).data)
             case Forked():
                 response.forked.world_token = event.world_token
             case Saved():

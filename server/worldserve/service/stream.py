@@ -69,7 +69,9 @@ class Stream:
             replayable = None if self._realtime else engine.replayable_steps
             held = engine.model.compact_frames if opening.holds_frames else 0
             backups = Backups(description, settings.backup_mbps, replayable, self._respace, held)
-        self._outbox = Outbox(Responder(self._id, opening, description, metrics, backups))
+        self._outbox = Outbox(
+            Responder(self._id, opening, description, metrics, backups, engine.note_late_step)
+        )
         self._closing = self._has_opened = False
         self._heard_at = time.monotonic()
         self._rate = limits.RateLimit(self._heard_at)

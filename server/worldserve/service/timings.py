@@ -1,6 +1,7 @@
 """How long a frame took at each stage, for its client and for the metrics."""
 
 import time
+from collections.abc import Callable
 
 from worldserve.engine.events import Drawn
 from worldserve.model.description import Description
@@ -10,7 +11,14 @@ from worldserve_client.v1 import world_pb2 as pb
 
 
 class FrameTimer:
-    def __init__(self, description: Description, realtime: bool, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        description: Description,
+        realtime: bool,
+        metrics: Metrics,
+        on_late: Callable[[], None],
+    ) -> None:
+        self._on_late = on_late
         self._description, self._realtime, self._metrics = description, realtime, metrics
 
     def record(self, timings: pb.Timings, drawn: Drawn, encoded: Encoded) -> None:
@@ -33,3 +41,6 @@ class FrameTimer:
             metrics.tick_to_send.observe(total)
             if total > self._description.step_seconds:
                 metrics.late.inc()
+                # Not by the time of sending, which a client that reads slowly can put off.
+                if not drawn.place and encoded.finished - due > self._description.step_seconds:
+                    self._on_late()
