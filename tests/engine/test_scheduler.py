@@ -116,11 +116,11 @@ def test_an_overloaded_device_skips_ticks_and_still_does_control_operations():
 def test_those_who_play_tick_in_even_groups_over_the_period():
     sim = Simulation(realtime=40)
     players = [sim.open(paused=True) for _ in range(40)]  # as the page opens them
-    for player in players[::2]:
+    for player in players[:36:2]:
         sim.scheduler.pace(player, sim.now, paused=False)
-    phases = [round(player.clock.origin / PERIOD, 3) % 1 for player in players[::2]]
-    assert phases[:2] == [0, 0.5]
-    assert Counter(phases) == {0: 5, 0.25: 5, 0.5: 5, 0.75: 5}
+    phases = [round(3 * player.clock.origin / PERIOD, 3) % 3 for player in players[:36:2]]
+    assert phases[:2] == [0, 1]
+    assert Counter(phases) == {0: 6, 1: 6, 2: 6}
 
 
 def test_a_world_without_credit_waits_and_then_sends_no_burst():

@@ -4,9 +4,14 @@ import math
 from collections import defaultdict, deque
 from functools import partial
 
+from worldserve.engine.sessions import tick_groups
+
 # A player may wait out one batch before theirs, and both must fit in a period with time to send.
 BATCH_SHARE_OF_PERIOD = 0.45
-BUSY_SHARE = 0.9
+# How full admission lets the device get: a CPU, whose cores the service shares; a GPU; and a GPU
+# that has a commit of at least QUEUED_SHARE to run while the host prepares the next step.
+BUSY_CPU, BUSY_GPU, BUSY_QUEUED_GPU = 0.85, 0.9, 0.97
+QUEUED_SHARE = 0.2
 WORTH_SPLITTING = 1.03  # a smaller batch must be this much faster a frame
 FOLLOW_SECONDS = 2.5  # over which the slowdown is averaged
 FORGET_SECONDS = 10.0  # of idleness, after which nothing is known of a slow spell
@@ -18,7 +23,14 @@ FASTER, FASTER_STEPS = 0.9, 3  # so many steps in a row, this much faster, corre
 class Costs:
     """Each batch size's time on the device at its best, and how much slower it is just now."""
 
-    def __init__(self, measured: list[float], period: float) -> None:
+    def __init__(
+        self, measured: list[float], period: float, queued_share: float | None = None
+    ) -> None:
+        """`queued_share` of a step runs after the host has its frames; None if none is queued."""
+        self._queued_share, self._queued_seconds = queued_share or 0.0, 0.0
+        self._busy_share = BUSY_CPU
+        if queued_share is not None:
+            self._busy_share = BUSY_QUEUED_GPU if queued_share >= QUEUED_SHARE else BUSY_GPU
         self.measured, self.period = measured, period  # seconds, for a batch of 1, 2 and so on
         self.slowdown = 1.0
         self.rested = 0.0  # seconds of idleness in all
@@ -37,12 +49,20 @@ class Costs:
 
     def rest(self, seconds: float) -> None:
         self.rested += seconds
+        self._queued_seconds = max(0, self._queued_seconds - seconds)
         if self.rested - self._observed_at > FORGET_SECONDS:
             self.slowdown = 1.0
+
+    def drained(self) -> None:
+        """The device has finished all that was queued."""
+        self._queued_seconds = 0.0
 
     def observe(self, batch: int, seconds: float, *, is_young: bool = False) -> None:
         """A step for clients. Young worlds cost less, so they cannot show a faster device."""
         idle = self.rested - self._observed_at
+        # The host waited for what was left of the last step's commit, and not for this one's.
+        queued = self._queued_share * self.measured[batch - 1]
+        seconds, self._queued_seconds = max(seconds - self._queued_seconds, 0) + queued, queued
         if not is_young:
             (recent := self._recent[batch]).append(seconds)
             if len(recent) == FASTER_STEPS:
@@ -53,6 +73,7 @@ class Costs:
 
     def remeasure(self, batch: int, seconds: float) -> None:
         """A time that was taken as at warm-up."""
+        self.drained()
         self._correct(batch, seconds)
         self._follow(batch, seconds)
 
@@ -65,13 +86,24 @@ class Costs:
     @property
     def brief_batch(self) -> int:
         """The largest batch that a real-time player can afford to wait behind."""
-        room = BATCH_SHARE_OF_PERIOD * self.period / max(1.0, self.slowdown)
-        return max((size for size, cost in enumerate(self.measured, 1) if cost <= room), default=1)
+        return self._largest_batch(BATCH_SHARE_OF_PERIOD * self.period)
+
+    @property
+    def most_players(self) -> float:
+        """Who would take all the device's time."""
+        return self.period * self.rate(self.best_batch(self.brief_batch))
 
     @property
     def realtime_capacity(self) -> int:
         """At least 1: a lone player on a slow machine gets a slow world rather than none."""
-        return max(1, int(BUSY_SHARE * self.period * self.rate(self.best_batch(self.brief_batch))))
+        # Each group's batch must also end before the next group ticks, or they would queue up.
+        group = self._largest_batch(self.period / tick_groups(self.period))
+        in_groups = self.period * self.rate(self.best_batch(group))
+        return max(1, int(min(self._busy_share * self.most_players, in_groups)))
+
+    def _largest_batch(self, seconds: float) -> int:
+        room = seconds / max(1.0, self.slowdown)
+        return max((size for size, cost in enumerate(self.measured, 1) if cost <= room), default=1)
 
     def _follow(self, batch: int, seconds: float) -> None:
         """An observation stands for all the time since the last, so a light load counts in full."""

@@ -106,12 +106,12 @@ class Engine:
     def note_late_step(self) -> None:
         """A real-time step was late by the time that it was ready to send."""
         with self._changed:
-            self.scheduler.late_steps += 1
+            self.scheduler.punctuality.lost += 1
 
     def review_seats(self) -> None:
-        """Call it often: turns end, and capacity changes, with no request to mark the moment."""
+        """Call it often."""
         with self._changed:
-            self.scheduler.seats.settle(time.monotonic())
+            self.scheduler.review(time.monotonic())
 
     def waits(self) -> list[float]:
         """How many seconds each in the line has waited so far."""
@@ -163,7 +163,8 @@ class Engine:
             while not self._stopping:
                 now = time.monotonic()
                 scheduler.table.expire(now)
-                self._worker.close_released()
+                if scheduler.table.released:  # first, as their slots may have been given out again
+                    return self._worker.close_released
                 if isinstance(chosen := scheduler.choose(now), list):
                     return partial(self._worker.step, chosen)
                 if chosen:

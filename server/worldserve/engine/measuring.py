@@ -5,11 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
+import numpy as np
+
 from worldserve.engine.costs import Costs
-from worldserve.model.interface import SlotModel, Start
+from worldserve.model.interface import Action, SlotModel, Start
 from worldserve.model.timing import open_copies, opening_copies, time_slots, time_step
 
-TIMING_SECONDS, MOST_ROUNDS = 1.0, 5
+TIMING_SECONDS, SECOND_ROUND_SECONDS, MOST_ROUNDS = 0.35, 1.0, 5
+EVERY_SIZE_SHARE = 0.6  # of a period
 PROBE_STEPS = 3
 REST_SECONDS, REST_FACTOR = 2.0, 8  # between probes: this long, or this many times the last one
 YIELD_SECONDS = 0.1  # after this long, a probe gives way to any client
@@ -19,14 +22,37 @@ LONGEST_PERIOD_SECONDS = 0.25  # a video world's probe would hold up a newcomer 
 def measure_costs(model: SlotModel) -> Costs:
     """Each size's best time, as other programs that start beside us only ever add to it."""
     open_copies(model)
-    sizes, rounds = range(1, model.max_batch + 1), list[list[float]]()
-    while sum(map(sum, rounds)) < TIMING_SECONDS and len(rounds) < MOST_ROUNDS:
-        rounds.append([time_step(model, batch)[1] for batch in sizes])
+    period, began = model.description.step_seconds, time.perf_counter()
+    times: dict[int, tuple[float, float]] = {}  # until drawn, and until committed
+    size = 0
+    while size < model.max_batch:
+        # Players never wait for the larger sizes, so it is enough to time some of those.
+        is_brief = not times or times[size][1] < EVERY_SIZE_SHARE * period
+        size = size + 1 if is_brief else min(2 * size, model.max_batch)
+        times[size] = time_step(model, size)
+    again = [size for size in times if size == 1 or times[size][1] < period]
+    for done in range(1, MOST_ROUNDS):
+        if time.perf_counter() - began > (TIMING_SECONDS if done > 1 else SECOND_ROUND_SECONDS):
+            break
+        for size in again:
+            times[size] = min(times[size], time_step(model, size), key=lambda pair: pair[1])
+    queued_share = None
+    if _queues_work(model):
+        queued_share = statistics.median(1 - drawn / whole for drawn, whole in times.values())
     for slot in range(model.max_batch):
         model.close(slot)
-    return Costs(
-        [min(times) for times in zip(*rounds, strict=True)], model.description.step_seconds
-    )
+    sizes = range(1, model.max_batch + 1)
+    measured = np.interp(sizes, list(times), [whole for _, whole in times.values()])
+    return Costs(measured.tolist(), period, queued_share)
+
+
+def _queues_work(model: SlotModel) -> bool:
+    drawn = model.step([0], [Action()])
+    model.commit()
+    if callable(drawn):
+        drawn()
+    model.wait()
+    return callable(drawn)
 
 
 class Prober:

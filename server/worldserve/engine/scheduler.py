@@ -6,8 +6,10 @@ from typing import TypeAlias
 
 from worldserve.engine.costs import Costs
 from worldserve.engine.line import Outputs
+from worldserve.engine.punctuality import Punctuality
 from worldserve.engine.seats import Seats
 from worldserve.engine.sessions import Clock, ControlOp, Session, StepRequest, most_credits
+from worldserve.engine.shedding import is_late, ticks_to_skip
 from worldserve.engine.slots import Quotas, SlotTable
 from worldserve.model.description import Description
 from worldserve.model.interface import Action
@@ -19,6 +21,8 @@ Batch: TypeAlias = list[tuple[Session, StepRequest]]
 REST_AFTER_OP, LONGEST_REST_SECONDS = 8, 0.25
 # A crowd's replay is allowed to take longer, or backups would take up most of a busy device.
 MOST_REPLAYING, LEAST_SPARE = 16, 0.25
+HOST_FRAMES_A_SECOND = 2400  # that one event loop sends on time, however fast the device is
+OVERLOAD = 1.1  # of the device's time; past this no skipping keeps frames on time
 
 
 class Scheduler:
@@ -35,14 +39,29 @@ class Scheduler:
             self.table, quotas, lambda: self.realtime_capacity, self._new_clock, tell
         )
         self.costs = costs
-        self.skipped_ticks = self.late_steps = 0
+        self.skipped_ticks, self.punctuality = 0, Punctuality()
         self._description, self._slots, self._quotas = description, slots, quotas
         self._most_credits = most_credits(description.frames_per_step)
         self._next_op_at, self._op_seconds = -math.inf, 0.0
 
     @property
     def realtime_capacity(self) -> int:
-        return self._quotas.realtime or min(self._slots, self.costs.realtime_capacity)
+        return self._quotas.realtime or int(
+            min(self._expected_capacity, self.punctuality.most_players)
+        )
+
+    @property
+    def _expected_capacity(self) -> int:
+        by_host = max(1, int(HOST_FRAMES_A_SECOND / self._description.fps))
+        return min(self._slots, self.costs.realtime_capacity, by_host)
+
+    def review(self, now: float) -> None:
+        """Turns end, and capacity changes, with no request to mark the moment."""
+        self.punctuality.review(now, len(self._ticking()), self._expected_capacity)
+        self.seats.settle(now)
+
+    def _ticking(self) -> list[tuple[Session, Clock]]:
+        return [(s, s.clock) for s in self.table.sessions() if s.clock and s.is_ticking]
 
     def _new_clock(self, now: float) -> Clock:
         period = self._description.step_seconds
@@ -78,14 +97,11 @@ class Scheduler:
         return False
 
     def next_tick(self) -> float:
-        clocks = (s.clock for s in self.table.sessions() if s.is_ticking)
-        return min((clock.due for clock in clocks if clock), default=math.inf)
+        return min((clock.due for _, clock in self._ticking()), default=math.inf)
 
     def choose(self, now: float) -> Batch | tuple[Session, ControlOp] | None:
         """Earliest deadlines first. Lockstep steps ride along, as far as players leave room."""
-        sessions, costs = self.table.sessions(), self.costs
-        ticking = [(s, s.clock) for s in sessions if s.clock and s.is_ticking]
-        due = sorted((pair for pair in ticking if pair[1].due <= now), key=lambda pair: pair[1].due)
+        sessions, costs, ticking = self.table.sessions(), self.costs, self._ticking()
         waiting = sorted((s for s in sessions if s.queue), key=lambda s: s.waiting_since)
         heads = [(session, session.queue[0]) for session in waiting]
         steps = [(session, head) for session, head in heads if isinstance(head, StepRequest)]
@@ -96,6 +112,11 @@ class Scheduler:
                     session.advance(now)
                     return session, head
                 break
+        keeps_up = len(ticking) <= OVERLOAD * costs.most_players
+        if keeps_up:
+            self._shed([clock for _, clock in ticking], now)
+        due = sorted((pair for pair in ticking if pair[1].due <= now), key=lambda pair: pair[1].due)
+        due = due[: costs.brief_batch if keeps_up else None]
         if not (due or steps):
             return None
         spare = 1 - len(ticking) / costs.realtime_capacity
@@ -117,20 +138,40 @@ class Scheduler:
         """How many steps each lockstep session gets in this time, on a server as busy as this."""
         sessions, costs = self.table.sessions(), self.costs
         sharing = min(max(1, sum(not s.clock for s in sessions)), MOST_REPLAYING)
-        playing = sum(s.is_ticking for s in sessions if s.clock)
-        spare = max(LEAST_SPARE, 1 - playing / costs.realtime_capacity)
+        spare = max(LEAST_SPARE, 1 - len(self._ticking()) / costs.realtime_capacity)
         return int(seconds * spare * costs.rate(costs.best_batch(sharing)) / sharing)
 
     def op_done(self, began: float, now: float) -> None:
         """The fewer play, the shorter the rest: a dead server's players all arrive at once."""
-        ticking = sum(s.is_ticking for s in self.table.sessions() if s.clock)
+        ticking = len(self._ticking())
         load = min(1.0, ticking / self.costs.realtime_capacity)
+        spare = max(self.costs.most_players - ticking, 0.01)  # in players
         self._op_seconds = now - began
-        rest = REST_AFTER_OP * load**2 * self._op_seconds
+        self.costs.drained()
+        rest = max(REST_AFTER_OP * load**2, ticking / spare) * self._op_seconds
         self._next_op_at = now + min(rest, LONGEST_REST_SECONDS)
 
+    def step_done(self, batch: Batch, drawn_at: float) -> None:
+        for session, step in batch:
+            if session.clock and is_late(step.due, drawn_at, session.clock.period):
+                session.clock.lost_tick = step.tick
+
+    def _shed(self, clocks: list[Clock], now: float) -> None:
+        for clock in clocks:
+            self._skip(clock, clock.stale_ticks(now))
+        for clock in ticks_to_skip(clocks, self.costs, now):
+            self._skip(clock, 1)
+
+    def _skip(self, clock: Clock, ticks: int) -> None:
+        if ticks:
+            clock.skip(ticks)
+            self.skipped_ticks += ticks
+            self.punctuality.due += ticks
+            self.punctuality.lost += ticks
+
     def _tick(self, session: Session, clock: Clock, now: float) -> tuple[Session, StepRequest]:
-        self.skipped_ticks += clock.drop_stale(now)
+        self._skip(clock, clock.stale_ticks(now))
+        self.punctuality.due += 1
         step = session.controls.take(clock.tick, clock.due)
         clock.tick += 1
         session.credits -= 1

@@ -12,12 +12,17 @@ from worldserve.model.interface import Action, Start
 
 CREDIT_FRAMES, FEWEST_CREDITS = 64, 4
 # Players tick in groups about this far apart. A group shares a batch, and the host's wake-ups.
-GROUP_SECONDS = 0.008
+GROUP_SECONDS = 0.011
+RECENT_TICKS = 8
 
 
 def most_credits(frames_per_step: int) -> int:
     """A credit is one step. A step may take a period to draw and another to pace out."""
     return max(FEWEST_CREDITS, CREDIT_FRAMES // frames_per_step)
+
+
+def tick_groups(period: float) -> int:
+    return max(1, round(period / GROUP_SECONDS))
 
 
 @dataclass(frozen=True)
@@ -116,7 +121,7 @@ class Controls:
         return StepRequest(action, self._input_id, due, tick, wait, self._prompt_id)
 
 
-@dataclass
+@dataclass(eq=False)
 class Clock:
     """Ticks lie on a fixed grid, so lateness never adds up to drift."""
 
@@ -124,14 +129,23 @@ class Clock:
     period: float
     tick: int = 0  # the next one
     group: int = 0  # its ticks come this many shares of a period after the first group's
+    lost_tick: float = -math.inf  # the last whose frame was late or skipped
 
     @property
     def due(self) -> float:
         return self.origin + self.tick * self.period
 
+    @property
+    def has_just_lost(self) -> bool:
+        return self.tick - self.lost_tick <= RECENT_TICKS
+
+    def skip(self, ticks: int) -> None:
+        self.tick += ticks
+        self.lost_tick = self.tick - 1
+
     def join_group(self, others: Iterable["Clock"]) -> None:
         """Move to the group that has the fewest players in it, and then near it."""
-        groups = max(1, round(self.period / GROUP_SECONDS))
+        groups = tick_groups(self.period)
         taken = Counter(clock.group for clock in others)
 
         def crowding(group: int) -> tuple[int, float]:
@@ -146,11 +160,9 @@ class Clock:
         """After a wait, go on with the first tick that is not in the past."""
         self.tick = max(self.tick, math.ceil((now - self.origin) / self.period))
 
-    def drop_stale(self, now: float) -> int:
-        """Give up the ticks whose frames could no longer be on time; a burst would help nobody."""
-        stale = max(0, math.floor((now - self.due) / self.period))
-        self.tick += stale
-        return stale
+    def stale_ticks(self, now: float) -> int:
+        """Those whose frames could no longer be on time; a burst would help nobody."""
+        return max(0, math.floor((now - self.due) / self.period))
 
 
 @dataclass(eq=False)

@@ -56,16 +56,19 @@ class Worker:
         self._deliver, self._on_batch = deliver, on_batch
 
     def close_released(self) -> None:
-        """With the lock held, so that a slot is closed before its next world opens."""
-        while self._scheduler.table.set_aside:
-            session = self._scheduler.table.set_aside.pop()
+        """Call it before a world opens in any of their slots."""
+        with self._lock:
+            table = self._scheduler.table
+            set_aside, released = table.set_aside, table.released
+            table.set_aside, table.released = [], []
+        for session in set_aside:
             with suppress(*_CONTAINED):  # the client keeps its last backup
                 snapshot = self._call(self._model.snapshot, session.world.slot)
                 self._deliver([(session, BackedUp(snapshot, is_last=True))])
             self._deliver([(session, Ended(SetAsideError("a player needed this world's slot")))])
-        while self._scheduler.table.released:
+        for slot in released:
             with suppress(*_CONTAINED):
-                self._call(self._model.close, self._scheduler.table.released.pop())
+                self._call(self._model.close, slot)
 
     def step(self, batch: Batch) -> None:
         began = time.monotonic()
@@ -91,6 +94,7 @@ class Worker:
 
     def _hand_out(self, batch: Batch, began: float, results: list[StepResult]) -> None:
         finished = time.monotonic()
+        self._scheduler.step_done(batch, finished)
         outputs: Outputs = []
         for (session, step), result in zip(batch, results, strict=True):
             if isinstance(result, Diverged | Failed) or not result:
@@ -181,7 +185,7 @@ class Worker:
             twin.since_backup = source.since_backup  # its client has only the source's backup
             twin.latest = source.latest and replace(source.latest, input_id=0, prompt_id=0)
             table.park(twin, time.monotonic())
-            self.close_released()
+        self.close_released()
         try:
             self._call(self._model.fork, source.slot, twin.slot)
         except _CONTAINED:
