@@ -70,7 +70,7 @@ LOADS = {
 def test_capacity_follows_a_slow_spell_both_ways_within_15_s(monkeypatch, load):
     device = Device(monkeypatch)
     usual = device.serve(15, **LOADS[load])
-    assert usual == 13
+    assert usual == 12
     device.factor = 3
     assert device.serve(15, **LOADS[load]) <= 4
     device.factor = 1
@@ -83,8 +83,8 @@ def test_a_slow_warm_up_is_corrected_within_15_s_and_not_overdone(monkeypatch, l
     device = Device(monkeypatch, **slowness)
     assert device.costs.realtime_capacity == 1
     device.factor, device.delay = 1, 0
-    least = 7 if load == "one player" else 12  # nothing shows yet what batching gains
-    assert least <= device.serve(15, **LOADS[load]) <= 13
+    least = 6 if load == "one player" else 11  # nothing shows yet what batching gains
+    assert least <= device.serve(15, **LOADS[load]) <= 12
     assert not device.worlds
 
 

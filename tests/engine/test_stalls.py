@@ -16,7 +16,7 @@ ONE_CORE = [0.008 * batch for batch in range(1, 13)], None
 
 def random_device(rng):
     if rng.random() < 0.5:
-        fixed, each = rng.uniform(0, 0.003), rng.uniform(0.0004, 0.002)
+        fixed, each = rng.uniform(0, 0.012), rng.uniform(0.0004, 0.002)
         return [fixed + each * batch for batch in range(1, 33)], rng.uniform(0.1, 0.3)
     fixed, each = rng.uniform(0, 0.004), rng.uniform(0.002, 0.012)
     return [fixed + each * batch for batch in range(1, 13)], None

@@ -4,14 +4,14 @@ import math
 from collections import defaultdict, deque
 from functools import partial
 
-from worldserve.engine.sessions import tick_groups
-
 # A player may wait out one batch before theirs, and both must fit in a period with time to send.
 BATCH_SHARE_OF_PERIOD = 0.45
 # How full admission lets the device get: a CPU, whose cores the service shares; a GPU; and a GPU
 # that has a commit of at least QUEUED_SHARE to run while the host prepares the next step.
 BUSY_CPU, BUSY_GPU, BUSY_QUEUED_GPU = 0.85, 0.9, 0.97
 QUEUED_SHARE = 0.2
+# Players tick in groups about this far apart. A group shares a batch, and the host's wake-ups.
+GROUP_SECONDS = 0.011
 WORTH_SPLITTING = 1.03  # a smaller batch must be this much faster a frame
 FOLLOW_SECONDS = 2.5  # over which the slowdown is averaged
 FORGET_SECONDS = 10.0  # of idleness, after which nothing is known of a slow spell
@@ -96,10 +96,22 @@ class Costs:
     @property
     def realtime_capacity(self) -> int:
         """At least 1: a lone player on a slow machine gets a slow world rather than none."""
-        # Each group's batch must also end before the next group ticks, or they would queue up.
-        group = self._largest_batch(self.period / tick_groups(self.period))
-        in_groups = self.period * self.rate(self.best_batch(group))
-        return max(1, int(min(self._busy_share * self.most_players, in_groups)))
+        players = min(self._busy_share * self.most_players, self._players_in(self.tick_groups))
+        return max(1, int(players))
+
+    @property
+    def tick_groups(self) -> int:
+        """Only two, if a device needs batches that take longer than the usual spacing."""
+        usual = max(2, round(self.period / GROUP_SECONDS))
+        return usual if self._players_in(usual) >= BUSY_CPU * self._players_in(2) else 2
+
+    def _players_in(self, groups: int) -> float:
+        """Each group's batch must end before the next group ticks, or they would queue up."""
+        batch = self.best_batch(self._largest_batch(self.period / groups))
+        players = self.period * self.rate(batch)
+        # A group that outgrew one batch would pay for two, unless that is so in any case.
+        is_split = 2 * self.seconds(self.brief_batch) <= self.period / groups
+        return players if is_split else min(players, groups * self.brief_batch)
 
     def _largest_batch(self, seconds: float) -> int:
         room = seconds / max(1.0, self.slowdown)

@@ -36,7 +36,12 @@ class Scheduler:
     ) -> None:
         self.table = SlotTable(slots, quotas)
         self.seats = Seats(
-            self.table, quotas, lambda: self.realtime_capacity, self._new_clock, tell
+            self.table,
+            quotas,
+            lambda: self.realtime_capacity,
+            lambda: self.costs.tick_groups,
+            description.step_seconds,
+            tell,
         )
         self.costs = costs
         self.skipped_ticks, self.punctuality = 0, Punctuality()
@@ -62,10 +67,6 @@ class Scheduler:
 
     def _ticking(self) -> list[tuple[Session, Clock]]:
         return [(s, s.clock) for s in self.table.sessions() if s.clock and s.is_ticking]
-
-    def _new_clock(self, now: float) -> Clock:
-        period = self._description.step_seconds
-        return Clock(now // period * period, period)
 
     def input(self, session: Session, action: Action, input_id: int, now: float) -> None:
         if session.clock:
@@ -105,6 +106,7 @@ class Scheduler:
         waiting = sorted((s for s in sessions if s.queue), key=lambda s: s.waiting_since)
         heads = [(session, session.queue[0]) for session in waiting]
         steps = [(session, head) for session, head in heads if isinstance(head, StepRequest)]
+        steps.sort(key=lambda pair: (pair[0].served_at, pair[0].served))
         for session, head in heads:
             if isinstance(head, ControlOp):
                 fits = session is waiting[0] and now + self._op_seconds < self.next_tick()

@@ -21,12 +21,13 @@ class Seats:
         table: SlotTable,
         quotas: Quotas,
         capacity: Callable[[], int],
-        new_clock: Callable[[float], Clock],
+        tick_groups: Callable[[], int],
+        period: float,
         tell: Callable[[Outputs], None],
     ) -> None:
         self.line = Line(tell)
         self._table, self._quotas, self._tell = table, quotas, tell
-        self._capacity, self._new_clock = capacity, new_clock
+        self._capacity, self._tick_groups, self._period = capacity, tick_groups, period
 
     def join(self, notify: Callable[[Event], None], arrival: Arrival, now: float) -> Ticket:
         """The ticket has its session at once, unless it waits."""
@@ -190,7 +191,7 @@ class Seats:
             self._tell(
                 [(world.session, Ended(TakenOverError("another stream resumed this world")))]
             )
-        clock = self._new_clock(now) if arrival.realtime else None
+        clock = Clock(now - now % self._period, self._period) if arrival.realtime else None
         session = Session(world, ticket.notify, clock, can_move=arrival.can_move, pressed_at=now)
         session.queue.extend(ops)
         session.paused, session.reserving = arrival.paused, arrival.paused and arrival.wait
@@ -226,7 +227,8 @@ class Seats:
 
     def _seat(self, session: Session, now: float) -> None:
         assert session.clock
-        session.clock.join_group(each.clock for each in self._seated() if each.clock)
+        others = (each.clock for each in self._seated() if each.clock)
+        session.clock.join_group(self._tick_groups(), others)
         session.seated_at = session.pressed_at = now
         session.reserved_until = now + RESERVED_SECONDS
         session.world.is_owed_turn = True

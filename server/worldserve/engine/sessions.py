@@ -11,18 +11,12 @@ from worldserve.engine.mouse import MousePath
 from worldserve.model.interface import Action, Start
 
 CREDIT_FRAMES, FEWEST_CREDITS = 64, 4
-# Players tick in groups about this far apart. A group shares a batch, and the host's wake-ups.
-GROUP_SECONDS = 0.011
 RECENT_TICKS = 8
 
 
 def most_credits(frames_per_step: int) -> int:
     """A credit is one step. A step may take a period to draw and another to pace out."""
     return max(FEWEST_CREDITS, CREDIT_FRAMES // frames_per_step)
-
-
-def tick_groups(period: float) -> int:
-    return max(1, round(period / GROUP_SECONDS))
 
 
 @dataclass(frozen=True)
@@ -128,7 +122,7 @@ class Clock:
     origin: float
     period: float
     tick: int = 0  # the next one
-    group: int = 0  # its ticks come this many shares of a period after the first group's
+    phase: float = 0.0  # of its group, as a share of the period
     lost_tick: float = -math.inf  # the last whose frame was late or skipped
 
     @property
@@ -143,18 +137,17 @@ class Clock:
         self.tick += ticks
         self.lost_tick = self.tick - 1
 
-    def join_group(self, others: Iterable["Clock"]) -> None:
+    def join_group(self, groups: int, others: Iterable["Clock"]) -> None:
         """Move to the group that has the fewest players in it, and then near it."""
-        groups = tick_groups(self.period)
-        taken = Counter(clock.group for clock in others)
+        taken = Counter(round(clock.phase * groups) % groups for clock in others)
 
         def crowding(group: int) -> tuple[int, float]:
             apart = {other: abs(other - group) for other in taken if other != group}
             return taken[group], sum(taken[k] / min(n, groups - n) ** 2 for k, n in apart.items())
 
-        group = min(range(groups), key=crowding)
-        self.origin += (group - self.group) * self.period / groups
-        self.group = group
+        phase = min(range(groups), key=crowding) / groups
+        self.origin += (phase - self.phase) * self.period
+        self.phase = phase
 
     def skip_to(self, now: float) -> None:
         """After a wait, go on with the first tick that is not in the past."""
@@ -176,6 +169,7 @@ class Session:
     paused: bool = False
     opened: bool = False
     served_at: float = -math.inf
+    served: int = 0  # requests
     backup_every: float = math.inf  # frames
     seated_at: float | None = None  # None without a seat
     pressed_at: float = -math.inf
@@ -194,7 +188,7 @@ class Session:
 
     def advance(self, now: float) -> None:
         self.queue.popleft()
-        self.served_at = now
+        self.served_at, self.served = now, self.served + 1
 
     @property
     def is_live(self) -> bool:
