@@ -13,6 +13,7 @@ from collections import deque
 import numpy as np
 
 from worldserve import Description, Picture, SlotModel
+from worldserve.model.interface import Snapshot
 
 BATCHES = (1, 2, 4, 8, 16, 32)
 FRAMES_A_SECOND = (393, 623, 894, 1174, 1247, 1285)
@@ -43,6 +44,7 @@ class H100StandIn(SlotModel):
             name="h100-stand-in", title="Noise", width=size, height=size,
             fps=config.world.fps, keys=config.world.keys,
         )  # fmt: skip
+        self.compact_frames = config.network.memory
         self._times = {n: (draw_seconds(n), step_seconds(n)) for n in range(1, BATCHES[-1] + 1)}
         self._rng, self._shape = np.random.default_rng(0), (size, size, 3)
         normal = self._rng.standard_normal(4 << 20, np.float32)
@@ -79,12 +81,16 @@ class H100StandIn(SlotModel):
         time.sleep(max(0, self._free_at - time.monotonic()))
 
     def save(self, slot):
+        return self.snapshot(slot).exact()
+
+    def snapshot(self, slot):
         world = self._worlds[slot]
         header = self._saves.Header(
             model=self.description.name, fingerprint="", seed=world["seed"], index=world["index"],
             frames_without_player=0, ended=False, game=self._saves.Game.of(self._config.world),
         )  # fmt: skip
-        return self._saves.Save(header, list(world["recent"])).to_bytes()
+        save = self._saves.Save(header, list(world["recent"]))
+        return Snapshot(save.to_bytes, save.compact)
 
     def close(self, slot):
         self._worlds.pop(slot, None)

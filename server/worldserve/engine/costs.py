@@ -6,6 +6,7 @@ from functools import partial
 
 # A player may wait out one batch before theirs, and both must fit in a period with time to send.
 BATCH_SHARE_OF_PERIOD = 0.45
+LONGEST_SHARE_OF_PERIOD = 0.53  # more, so that a slow moment does not split a group in two
 # How full admission lets the device get: a CPU, whose cores the service shares; a GPU; and a GPU
 # that has a commit of at least QUEUED_SHARE to run while the host prepares the next step.
 BUSY_CPU, BUSY_GPU, BUSY_QUEUED_GPU = 0.85, 0.9, 0.97
@@ -87,6 +88,15 @@ class Costs:
     def brief_batch(self) -> int:
         """The largest batch that a real-time player can afford to wait behind."""
         return self._largest_batch(BATCH_SHARE_OF_PERIOD * self.period)
+
+    @property
+    def longest_batch(self) -> int:
+        """For players, however many are due."""
+        brief, longest = (
+            self.brief_batch,
+            self._largest_batch(LONGEST_SHARE_OF_PERIOD * self.period),
+        )
+        return longest if self.rate(longest) > WORTH_SPLITTING * self.rate(brief) else brief
 
     @property
     def most_players(self) -> float:

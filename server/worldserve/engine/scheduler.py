@@ -118,7 +118,7 @@ class Scheduler:
         if keeps_up:
             self._shed([clock for _, clock in ticking], now)
         due = sorted((pair for pair in ticking if pair[1].due <= now), key=lambda pair: pair[1].due)
-        due = due[: costs.brief_batch if keeps_up else None]
+        due = due[: costs.longest_batch if keeps_up else None]
         if not (due or steps):
             return None
         spare = 1 - len(ticking) / costs.realtime_capacity

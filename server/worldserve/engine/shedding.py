@@ -24,7 +24,7 @@ def ticks_to_skip(clocks: Sequence[Clock], costs: Costs, now: float) -> list[Clo
     due = [clock for clock in clocks if clock.due <= now]
     if not due:
         return []
-    drawn_at = now + costs.seconds(min(len(due), costs.brief_batch))
+    drawn_at = now + costs.seconds(min(len(due), costs.longest_batch))
     if not is_late(min(clock.due for clock in due), drawn_at, costs.period):
         return []
     due.sort(key=lambda clock: (clock.has_just_lost, clock.due))
@@ -40,7 +40,7 @@ def _harm(clocks: Sequence[Clock], skipped: list[Clock], costs: Costs, now: floa
         for player, clock in enumerate(clocks)
         for ahead in range(clock in skipped, TICKS_AHEAD)
     )
-    dues, most, first = [due for due, _ in ticks], costs.brief_batch, 0
+    dues, most, first = [due for due, _ in ticks], costs.longest_batch, 0
     while first < len(ticks):
         now = max(now, dues[first])
         size = min(most, bisect_right(dues, now) - first)
