@@ -74,8 +74,12 @@ class Graph:
             else self.add("Reshape", source, shape)
         )
 
-    def made_by(self, tensor: Tensor, operator: str) -> onnx.NodeProto | None:
-        node = self._nodes.get(self.name(tensor)) if self.depends_on_input(tensor) else None
+    def constant(self, name: str) -> NDArray[Any]:
+        return self._constants[name]
+
+    def made_by(self, tensor: Tensor | str, operator: str) -> onnx.NodeProto | None:
+        is_named = isinstance(tensor, str) or self.depends_on_input(tensor)
+        node = self._nodes.get(self.name(tensor)) if is_named else None
         return node if node is not None and node.op_type == operator else None
 
     def finish(self, outputs: Mapping[str, Tensor | str]) -> Traced:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from worldserve.runtime.onnx.graph import Traced
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+_LARGEST_STAGED_BYTES = 1 << 16  # copying a smaller input takes less time than binding it
 
 
 class Program:
@@ -46,10 +47,19 @@ class Call:
     ) -> None:
         self._session, self._binding = session, session.io_binding()
         self._held = inputs, outputs  # the binding has only their addresses
+        self._staged: dict[str, NDArray[Any]] = {}
         self._bind(inputs, outputs)
 
     def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
-        self._bind(inputs, outputs)
+        bound = {}
+        for name, array in inputs.items():
+            if name in self._staged:
+                self._staged[name][...] = array
+            elif array.nbytes <= _LARGEST_STAGED_BYTES:
+                bound[name] = self._staged[name] = array.copy()
+            else:
+                bound[name] = array
+        self._bind(bound, outputs)
         self._session.run_with_iobinding(self._binding)
 
     def _bind(self, inputs: Arrays, outputs: Arrays) -> None:

@@ -5,6 +5,7 @@ nor writes in place. Shapes are fixed at those of the traced run.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from worldserve.runtime.onnx.graph import CONTRIB, Graph, element_type
 # Takes the graph, the call's result and the call's arguments; names the result, or each of them.
 Translation: TypeAlias = Callable[..., str | list[str]]
 TRANSLATIONS: dict[str, Translation] = {}  # by the name of torch's function or method
+_INT8_PRODUCT = "DynamicQuantizeMatMul"
 _WEIGHT_LIMIT = 63  # without VNNI, x86 adds pairs of products in 16 bits, which 127 would overflow
 
 
@@ -116,7 +118,16 @@ def _split(
     """`chunk` must be given its axis by name, and `unbind` by position."""
     if result[0].ndim == x.ndim:
         return graph.add_many(len(result), "Split", x, axis=dim, num_outputs=len(result))
-    parts = graph.add_many(len(result), "Split", x, axis=numbers[0], num_outputs=len(result))
+    axis, view = numbers[0] % x.ndim, graph.made_by(x, "Reshape")
+    product = view and graph.made_by(view.input[0], _INT8_PRODUCT)
+    if product and len(graph.constant(product.input[2])) == x.shape[axis:].numel():
+        # A product for each part needs no copy, and a part that nothing reads is never computed.
+        weights, scales, biases = (
+            np.split(graph.constant(product.input[index]), len(result), -1) for index in (1, 2, 4)
+        )
+        parts = list(map(partial(_int8_product, graph, product.input[0]), weights, scales, biases))
+    else:
+        parts = graph.add_many(len(result), "Split", x, axis=axis, num_outputs=len(result))
     return [graph.add("Reshape", part, result[0].shape) for part in parts]
 
 
@@ -162,14 +173,13 @@ def _addcmul(graph: Graph, result: Tensor, base: Tensor, x: Tensor, factor: Tens
     if norm and not norm.input[2] and base.numel() == factor.numel() == width:
         epsilon = next(field.f for field in norm.attribute if field.name == "epsilon")
         return graph.add("LayerNormalization", norm.input[0], factor, base, epsilon=epsilon)
-    product = graph.made_by(factor, "DynamicQuantizeMatMul")
+    product = graph.made_by(factor, _INT8_PRODUCT)
     if product and x.numel() == width:
         rows, weight, scales, _, bias = product.input
         scales, bias = (
             graph.add("Mul", part, graph.reshape(x, [width])) for part in (scales, bias)
         )
-        scaled = graph.add(product.op_type, rows, weight, scales, None, bias, domain=CONTRIB)
-        return graph.add("Add", base, scaled)
+        return graph.add("Add", base, _int8_product(graph, rows, weight, scales, bias))
     return graph.add("Add", base, graph.add("Mul", x, factor))
 
 
@@ -188,4 +198,8 @@ def _linear(graph: Graph, result: Tensor, x: Tensor, weight: Tensor, bias: Tenso
         return graph.add("Reshape", graph.add("Gemm", rows, weight, bias, transB=1), result.shape)
     scales = weight.abs().amax(dim=1).clamp(min=1e-30) / _WEIGHT_LIMIT
     whole = (weight / scales[:, None]).round().to(torch.int8)
-    return graph.add("DynamicQuantizeMatMul", x, whole.T, scales, None, bias, domain=CONTRIB)
+    return _int8_product(graph, x, whole.T, scales, bias)
+
+
+def _int8_product(graph: Graph, x: object, weight: object, scales: object, bias: object) -> str:
+    return graph.add(_INT8_PRODUCT, x, weight, scales, None, bias, domain=CONTRIB)
