@@ -1,6 +1,7 @@
 """Starts a server and loads it, over gRPC and through the gateway.
 
 Takes a model, the players to aim for, the most to try, seconds a try, and flags for the server.
+If the first two numbers are equal, it tries only that many.
 """
 
 import json
@@ -20,9 +21,11 @@ def load(address, *arguments):
 def main(name, target, most, seconds, flags):
     with serve(name, "--max-sessions", most, *flags) as server:
         print(server.log, file=sys.stderr)
-        common = ["--sessions", target, "--seconds", seconds, "--ramp", float(seconds) / 2]
-        search = load(server.address, *common, "--find-capacity", "--max-sessions", most)
-        print(json.dumps({"grpc": search, "websocket": load(server.url, *common)}))
+        ramp = min(float(seconds) / 2, 4)
+        common = ["--sessions", target, "--seconds", seconds, "--ramp", ramp]
+        search = ["--find-capacity", "--max-sessions", most] * (target != most)
+        grpc = load(server.address, *common, *search)
+        print(json.dumps({"grpc": grpc, "websocket": load(server.url, *common)}))
 
 
 if __name__ == "__main__":

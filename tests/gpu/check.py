@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from tests.gpu.targets import TARGETS, judge
 from tests.processes import WORLDSERVE
 
 LIMIT_SECONDS = {"pixel": 520, "wan": 700, "diamond": 900}
@@ -26,9 +27,11 @@ def pixel_parts(tiny):
     size, bench = ["--tiny"] if tiny else [], bench_command(tiny)
     tests = ["tests/families/pixel"]
     load = ["1", "2", "0.5", "--no-compile"] if tiny else ["40", "52", "6"]
+    players = ["1", "1", "0.5", "--no-compile"] if tiny else ["40", "40", "60"]
     return {
         "tests": [*PYTEST, *tests, *(["-k", "refuses_a_wrong_path"] if tiny else [])],
         "bench": [*bench, base],
+        "players": [*PYTHON, "tests.benchmarks.capacity", base, *players],
         "capacity": [*PYTHON, "tests.benchmarks.capacity", base, *load],
         "attention": [*PYTHON, "tests.benchmarks.attention_routes", *size],
         "profile": [*PYTHON, "tests.benchmarks.profile", base, *size],
@@ -39,17 +42,16 @@ def pixel_parts(tiny):
 
 
 def wan_parts(tiny):
-    bench = bench_command(tiny)
+    bench, capacity = bench_command(tiny), [*PYTHON, "tests.benchmarks.capacity"]
     if tiny:
+        small = "random:dreamforge-tiny"
         return {
             "tests": [*PYTEST, "tests/families/wan", "-k", "fresh_world"],
-            "bench-dreamforge": [*bench, "dreamforge-tiny", "--set", "decoder=vae"],
-            "small-card": [
-                *PYTHON,
-                "tests.benchmarks.small_card",
-                "random:dreamforge-tiny",
-                "--tiny",
-            ],
+            "longlive-vae": [*bench, small, "--set", "decoder=vae"],
+            "bench-longlive": [*bench, small],
+            "bench-matrix-game": [*bench, small, "--set", "chunk=1"],
+            "overload": [*capacity, small, "1", "1", "1.5", "--no-compile"],
+            "small-card": [*PYTHON, "tests.benchmarks.small_card", small, "--tiny"],
         }
     matrix_game = "random:matrix-game-universal"
     return {
@@ -57,11 +59,14 @@ def wan_parts(tiny):
         "bench-longlive": [*bench, "longlive"],
         "bench-matrix-game": [*bench, matrix_game],
         "bench-dreamforge": [*bench, "dreamforge"],
-        "capacity": [*PYTHON, "tests.benchmarks.capacity", matrix_game, "3", "6", "8"],
+        "capacity": [*capacity, matrix_game, "3", "6", "8"],
+        "overload": [*capacity, matrix_game, "8", "8", "15"],
         "small-card": [*PYTHON, "tests.benchmarks.small_card", "random:dreamforge"],
         "longlive-fp8-linears": [*bench, "longlive", "--fp8-linears"],
         "longlive-fp8-shelf": [*bench, "longlive", "--fp8-shelf"],
         "longlive-vae": [*bench, "longlive", "--set", "decoder=vae"],
+        "short-steps": [*bench, matrix_game, "--set", "chunk=1"],
+        "profile": [*PYTHON, "tests.benchmarks.profile", "longlive"],
     }
 
 
@@ -95,6 +100,17 @@ def parts(tiny):
     }
 
 
+def stages(tiny, only):
+    """Each target and then each family that was asked for: its name, limit and parts."""
+    wanted = set(only or ["targets", *FAMILIES])
+    for name, target in TARGETS.items():
+        if wanted & {name, "targets"}:
+            yield name, target.limit_seconds, target.parts
+    for family, limit in LIMIT_SECONDS.items():
+        names = [name for name in parts(tiny) if name.startswith(f"{family}/")]
+        yield family, limit, [name for name in names if wanted & {name, family}]
+
+
 def run(command, deadline):
     began = time.monotonic()
     if began >= deadline:
@@ -124,17 +140,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tiny", action="store_true", help="a rehearsal that a CPU can run")
-    parser.add_argument("--only", nargs="+", choices=[*FAMILIES, *parts(False)])
+    parser.add_argument(
+        "--only", nargs="+", choices=["targets", *TARGETS, *FAMILIES, *parts(False)]
+    )
     options = parser.parse_args()
-    families = {}
-    for name, command in parts(options.tiny).items():
-        if {name, family := name.split("/")[0]} & set(options.only or [name]):
-            families.setdefault(family, {})[name] = command
     has_gpu = [sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]
     if not options.tiny and subprocess.run(has_gpu).returncode:
         sys.exit("torch sees no GPU: for a rehearsal on the CPU, use make gpu-check ARGS=--tiny")
     options.folder.mkdir(parents=True, exist_ok=True)
-    summary = {}
+    summary, verdicts, commands = {}, {}, parts(options.tiny)
     log = (options.folder / "gpu-check.log").open("w", buffering=1)
 
     def record(name, result):
@@ -147,16 +161,23 @@ def main():
     with log, tempfile.TemporaryDirectory() as site:
         if not entry_points(group=GROUP):
             register_families(site)
-        for family, commands in families.items():
-            deadline, tests = time.monotonic() + LIMIT_SECONDS[family], f"{family}/tests"
-            with ThreadPoolExecutor(len(commands)) as pool:
-                for name, command in commands.items():
-                    if "/bench" in name and not options.tiny:
-                        pool.submit(run, [*command, "--seconds", "0"], deadline)
-                if tests in commands:
-                    record(tests, run(commands.pop(tests), deadline))
-            for name, command in commands.items():
-                record(name, run(command, deadline))
+        for stage, limit, names in stages(options.tiny, options.only):
+            deadline, left = time.monotonic() + limit, [n for n in names if n not in summary]
+            if left and left[0].endswith("/tests"):
+                with ThreadPoolExecutor(len(left)) as pool:
+                    for name in left:
+                        if "/bench" in name and not options.tiny:
+                            pool.submit(run, [*commands[name], "--seconds", "0"], deadline)
+                    record(left[0], run(commands[left.pop(0)], deadline))
+            for name in left:
+                record(name, run(commands[name], deadline))
+            if target := TARGETS.get(stage):
+                figure, is_met = judge(target, summary)
+                verdict = "rehearsal" if options.tiny else "met" if is_met else "MISSED"
+                verdicts[stage] = f"{stage}: {figure}. Target: {target.wanted} ({verdict})\n"
+                print(verdicts[stage], flush=True)
+                (options.folder / "gpu-targets.txt").write_text("".join(verdicts.values()))
+    print(*verdicts.values(), sep="", end="")
     print(f"See {options.folder}/gpu-check.json and gpu-check.log")
     sys.exit(not all(result["ok"] for result in summary.values()))
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from worldserve.model.interface import Action, Failed, SlotModel, Start, StepResult
 
+STRIDE_STEPS = 3
+
 
 def time_step(model: SlotModel, batch: int) -> tuple[float, float]:
     return time_slots(model, range(batch))
@@ -16,8 +18,7 @@ def time_slots(model: SlotModel, slots: Sequence[int]) -> tuple[float, float]:
 
     def note(results: list[StepResult]) -> None:
         nonlocal drawn
-        if isinstance(last := results[-1], list) and last[-1].wait:
-            last[-1].wait()
+        _wait_for_pictures(results)
         drawn = time.perf_counter()
 
     results = model.advance(slots, [Action()] * len(slots), note)
@@ -27,6 +28,29 @@ def time_slots(model: SlotModel, slots: Sequence[int]) -> tuple[float, float]:
         if isinstance(result, Failed):
             raise result.error
     return drawn - began, finished - began
+
+
+def time_in_stride(model: SlotModel, batch: int) -> tuple[float, float]:
+    """As `time_step`, but the second figure is the time between steps of a busy server.
+
+    That queues a step while the device still decodes and commits the last. A wait after each step
+    would leave a GPU idle while the host prepares the next.
+    """
+    slots, actions = range(batch), [Action()] * batch
+    drawn, _ = time_step(model, batch)
+    returned, last = [], model.advance(slots, actions)  # from an idle device, so not counted
+    for _ in range(STRIDE_STEPS + 1):
+        results = model.advance(slots, actions)
+        _wait_for_pictures(last)  # or a slow decoder could fall ever further behind, unseen
+        returned.append(time.perf_counter())
+        last = results
+    model.wait()
+    return drawn, (returned[-1] - returned[0]) / STRIDE_STEPS
+
+
+def _wait_for_pictures(results: list[StepResult]) -> None:
+    if isinstance(last := results[-1], list) and last[-1].wait:
+        last[-1].wait()
 
 
 def open_copies(model: SlotModel) -> None:
