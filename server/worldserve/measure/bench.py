@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from worldserve.model.interface import SlotModel
-from worldserve.model.timing import open_copies, time_step
+from worldserve.model.timing import open_copies, time_in_stride, time_step
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.linear import serving_linear
 
@@ -74,7 +74,8 @@ def run_bench(
     batches = sorted(
         {min(2**power, model.max_batch) for power in range(model.max_batch.bit_length() + 1)}
     )
-    timers: dict[Any, Timer] = {batch: partial(time_step, model, batch) for batch in batches}
+    step = time_in_stride if runtime.on_gpu else time_step  # a CPU has no queue to keep full
+    timers: dict[Any, Timer] = {batch: partial(step, model, batch) for batch in batches}
     others: dict[Any, Timer] = {
         name: _timer(step) for name, step in (model.baselines() if baselines else {}).items()
     }

@@ -1,10 +1,11 @@
 """torch.compile and CUDA graphs for a TensorModel, where its code allows and the results agree."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import partial
 from timeit import timeit
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from worldserve.tracebacks import authors_line
 # Root mean square, of frames in [-1, 1], and of other values against their own size. It is loose
 # because a step that rounds or samples makes much of a last bit; wrong code is off by about 1.
 TOLERANCE = 0.1
+MOST_OTHER_NUMBERS = 0.1  # the share of worlds whose reward or ending a last bit may tip over
 TIMING_SECONDS = 0.2
 Trial: TypeAlias = Callable[[int], BatchRows]  # a new batch of this size, with random inputs
 
@@ -108,23 +110,42 @@ def _capture(draw: Draw, device: torch.device, fixed: BatchRows) -> Draw:
 
 
 def _compare(fast: Draw, eager: Draw, trial: Trial, sizes: range) -> float:
-    worst = 0.0
+    worst, differing = 0.0, defaultdict[str, list[bool]](list)
     for size in sizes:
         fast(trial(size))  # a graph must be right on other inputs than it was captured with
         rows = trial(size)
-        pairs = zip(_values(fast(rows)[0]), _values(eager(rows)[0]), strict=True)
+        # Copied before the next draw, which may reuse the model's buffers.
+        ours, theirs = (_copy_of(draw(rows)[0]) for draw in (fast, eager))
+        for name, expected in theirs.numbers.items():
+            is_off = (ours.numbers[name] - expected).abs() > TOLERANCE * expected.abs().clamp(min=1)
+            differing[name] += is_off.flatten().tolist()
+        pairs = zip(ours.values.items(), theirs.values.items(), strict=True)
         for (name, found), (_, expected) in pairs:
             scale = 127.5 if name == "frames" else max(1.0, _size(expected))
             if not (error := _size(found - expected) / scale) <= TOLERANCE:
                 raise ValueError(f"its {name} would be off the eager step's by {error:.2g}")
             worst = max(worst, error * (name == "frames"))
+    for name, are_off in differing.items():
+        if sum(are_off) > MOST_OTHER_NUMBERS * len(are_off):
+            raise ValueError(f"its {name} would differ from the eager step's")
     return worst
 
 
-def _values(step: Step) -> Iterator[tuple[str, Tensor]]:
+class _Outputs(NamedTuple):
+    values: dict[str, Tensor]  # the frames and the state
+    numbers: dict[str, Tensor]  # the reward, the ending and the info
+
+
+def _copy_of(step: Step) -> _Outputs:
+    def copies(named: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
+        return {n: v.double().nan_to_num(0, 0, 0) for n, v in named.items() if v is not None}
+
     states = {f"state[{name!r}]": value for name, value in step.state.items()}
-    for name, value in ({"frames": step.frames} | states).items():
-        yield name, value.double().nan_to_num(0, 0, 0)
+    info = {f"info[{name!r}]": value for name, value in (step.info or {}).items()}
+    return _Outputs(
+        copies({"frames": step.frames, **states}),
+        copies({"reward": step.reward, "ended": step.ended, **info}),
+    )
 
 
 def _size(values: Tensor) -> float:

@@ -253,6 +253,20 @@ def test_warm_up_refuses_a_wrong_path(monkeypatch, device, fault):
         PixelModel(small_checkpoint(), Runtime(device), slots=3).warm_up()
 
 
+@pytest.mark.parametrize("byte", [7, -1], ids=["a pixel", "the verdict"])
+def test_warm_up_refuses_wrong_bytes_of_a_right_frame(monkeypatch, device, byte):
+    model = PixelModel(small_checkpoint(), Runtime(device), slots=2)
+    draw = model.runner.draw
+
+    def spoil():
+        (sent := draw())[-1, byte] ^= 128
+        return sent
+
+    monkeypatch.setattr(model.runner, "draw", spoil)
+    with pytest.raises(WorldserveError, match="off the reference"):
+        model.warm_up()
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="a CPU has no graphs to compare")
 def test_graphs_equal_eager(device):
     graphed, eager = (PixelModel(small_checkpoint(), Runtime(device), slots=2) for _ in range(2))

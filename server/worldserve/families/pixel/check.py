@@ -1,17 +1,21 @@
 """Holds the fast path against the plain streamer, at every batch size."""
 
 import copy
+import math
 
 import torch
 from torch import Tensor
 
 from worldserve.families.pixel.checkpoint import Checkpoint
+from worldserve.families.pixel.config import PixelConfig
 from worldserve.families.pixel.frames import to_tokens
 from worldserve.families.pixel.noise import NoiseTable
 from worldserve.families.pixel.plain import PlainStreamer
 from worldserve.families.pixel.runner import BatchRow
 from worldserve.families.pixel.runners import Runner
+from worldserve.families.pixel.segments import to_bytes
 from worldserve.runtime.device import Runtime
+from worldserve.runtime.streams import mark
 
 
 def tolerance(runtime: Runtime) -> float:
@@ -44,8 +48,11 @@ def fast_path_error(
                 for slot, age in enumerate(ages)
             ]
         )
-        runner.draw()
-        return runner.frames[: len(ages)].clone()
+        sent, wait = runner.draw().to("cpu", non_blocking=True), mark(device)
+        if wait:
+            wait()
+        frames = runner.frames[: len(ages)].clone()
+        return frames if _shows(sent, frames.cpu(), checkpoint.config) else frames + math.inf
 
     draw([0] * max_batch)  # kernels are tuned for the size that they meet first
     eldest: list[Tensor] = []
@@ -70,3 +77,12 @@ def fast_path_error(
     expected = reference.draw(actions[-1], faces[-1], noise_at(draws[-1].draw_noise))
     errors += [eldest[-1][None] - expected, draw([rounds - 1]) - expected]
     return torch.cat(errors).square().mean(dim=(1, 2)).max().sqrt().item()
+
+
+def _shows(sent: Tensor, frames: Tensor, config: PixelConfig) -> bool:
+    """Whether the bytes that reach the host are these frames, with the verdict on those bytes."""
+    size, pixels = config.network.size, sent[:, :-1]
+    if (pixels.int() - to_bytes(frames, config)[:, :-1].int()).abs().max() > 1:
+        return False
+    seen = to_tokens(pixels.reshape(-1, size, size, 3), config.network.patch)
+    return torch.equal(sent[:, -1], to_bytes(seen, config)[:, -1])
