@@ -5,10 +5,15 @@
  * A PlayRequest, and who waits for its answer.
  * @typedef {{id: number, input?: {id: number, prompt: string}, restart?: Start, save?: {}, fork?: {},
  *   resolve?: (answer: any) => void, reject?: (why: Error) => void}} Request
+ * @typedef {{pieces: Uint8Array[], frames: HeldFrame[], covered: Request[]}} Backup With the prompts that it holds.
  */
+import { HeldFrame } from "./held.js";
 import { bytesField, join } from "./wire.js";
 
 const FRAMES_FIELD = 3; // of CompactSave
+
+/** @param {HeldFrame[]} frames They are taken out of the list. */
+const release = (frames = []) => frames.splice(0).forEach((frame) => frame.release());
 
 /** Of inputs it keeps prompts and held keys only: presses belong to a moment that is past. */
 export class Journal {
@@ -16,25 +21,28 @@ export class Journal {
   /** @type {import("./messages.js").Input & {id: number}} with the newest input's id */ held = { id: 0, keys: [] };
   paused = true;
   /** @type {Request[]} prompts, since `start` */ #applied = [];
-  /** @type {Uint8Array[]} */ #pieces = [];
-  #covered = 0; // of those applied, by the backup that is arriving
-  /** @type {Start | undefined} with a backup as it came, which later ones refer to */ #start;
-  /** @type {Frame[]} */ #recent = [];
-  /** @type {Frame[]} in `#start` */ #lacking = [];
-  /** @type {Frame[]} in the backup that is arriving */ #lackingNext = [];
+  /** @type {Start | undefined} */ #start;
+  /** @type {HeldFrame[]} that `#start` leaves out */ #lacking = [];
+  /** @type {HeldFrame[]} */ #recent = [];
+  /** @type {Backup | undefined} */ #arriving;
+  /** @type {Backup | undefined} it has come, but its frames may not be decoded yet */ #arrived;
+  /** @type {Uint8Array} the last backup as it came, which the next refers to */ #previous = new Uint8Array();
 
   /** @returns {Start | undefined} undefined when the world has run on with no backups */
   get start() {
+    this.#adopt();
     if (!this.#start?.save || !this.#lacking.length) return this.#start;
-    return { save: join([this.#start.save, ...this.#lacking.flatMap(({ data }) => bytesField(FRAMES_FIELD, data))]) };
+    return { save: join([this.#start.save, ...this.#lacking.flatMap(({ file }) => bytesField(FRAMES_FIELD, file))]) };
   }
 
   /** @param {Start | undefined} start */
   begin(start) {
+    release(this.#lacking);
+    release(this.#arrived?.frames);
+    release(this.#arriving?.frames);
     this.#start = start;
-    this.#lacking = [];
     this.#applied = [];
-    this.#pieces = [];
+    this.#arriving = this.#arrived = undefined;
   }
 
   /**
@@ -42,23 +50,34 @@ export class Journal {
    * @param {Frame} frame
    */
   hold(frame, count = 0) {
-    this.#recent.push(frame);
-    this.#recent.splice(0, this.#recent.length - count);
+    if (count) this.#recent.push(new HeldFrame(frame));
+    release(this.#recent.splice(0, this.#recent.length - count));
   }
 
   /** @param {{kept: {offset: number, length: number}[], piece: Uint8Array, last: boolean, frames: number}} backup */
   addPiece({ kept, piece, last, frames }) {
-    if (!this.#pieces.length) {
-      this.#covered = this.#applied.length;
-      this.#lackingNext = frames ? this.#recent.slice(-frames) : [];
-    }
-    const previous = this.#start?.save ?? new Uint8Array();
-    this.#pieces.push(...kept.map(({ offset, length }) => previous.subarray(offset, offset + length)), piece);
+    const backup = (this.#arriving ??= {
+      pieces: [],
+      frames: frames ? this.#recent.slice(-frames).map((each) => each.retain()) : [],
+      covered: [...this.#applied],
+    });
+    backup.pieces.push(...kept.map(({ offset, length }) => this.#previous.subarray(offset, offset + length)), piece);
     if (!last) return;
-    const since = this.#applied.slice(this.#covered);
-    this.begin({ save: join(this.#pieces) });
-    this.#applied = since;
-    this.#lacking = this.#lackingNext;
+    this.#adopt();
+    release(this.#arrived?.frames);
+    this.#previous = join(backup.pieces);
+    this.#arrived = { ...backup, pieces: [] };
+    this.#arriving = undefined;
+  }
+
+  #adopt() {
+    const backup = this.#arrived;
+    if (!backup?.frames.every(({ isReady }) => isReady)) return;
+    release(this.#lacking);
+    this.#start = { save: this.#previous };
+    this.#lacking = backup.frames;
+    this.#applied = this.#applied.filter((request) => !backup.covered.includes(request));
+    this.#arrived = undefined;
   }
 
   /**
@@ -106,7 +125,8 @@ export class Journal {
    * @param {boolean} fromStart
    */
   resume(fromStart) {
-    this.#pieces = [];
+    release(this.#arriving?.frames);
+    this.#arriving = undefined;
     const requests = [...(fromStart ? this.#applied.splice(0) : []), ...this.unanswered];
     const prompt = requests.filter(({ input }) => input).at(-1);
     return (this.unanswered = requests.filter((request) => !request.input || request === prompt));

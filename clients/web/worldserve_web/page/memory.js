@@ -13,6 +13,7 @@
  * @property {string} [worldToken] Only from a page that is leaving, or a duplicate tab would take its world.
  * @property {string} [forkToken] Of the copy that was just made.
  */
+import { fromBase64 } from "./held.js";
 
 const KEY = "game", CHUNK_BYTES = 8192;
 const address = location.pathname + location.search; // other options are another game
@@ -64,5 +65,5 @@ function pack(_, value) {
  */
 function unpack(_, value) {
   if (value?.bigint) return BigInt(value.bigint);
-  return value?.base64 === undefined ? value : Uint8Array.from(atob(value.base64), (each) => each.charCodeAt(0));
+  return value?.base64 === undefined ? value : fromBase64(value.base64);
 }
