@@ -74,7 +74,12 @@ def test_a_wait_outlasts_the_timeout_and_ends_with_its_patience(single):
             in_line(single, 0)
             async with AsyncClient(single.address, timeout=1) as hasty:
                 places = []
-                opening = hasty.open(realtime=True, wait_seconds=60, on_wait=places.append)
+
+                async def note(place):
+                    await asyncio.sleep(0)
+                    places.append(place)
+
+                opening = hasty.open(realtime=True, wait_seconds=60, on_wait=note)
                 waiting = asyncio.create_task(opening)
                 await asyncio.sleep(2.5)
                 await player.close()

@@ -41,7 +41,7 @@ class OpenOptions(StartOptions, total=False):
     quality: int
     backups: bool  # True by default: the world outlives its server
     wait_seconds: float  # in a full server's line; by default, it is not joined
-    on_wait: Callable[[int], None]  # is told each new place in the line; 1 is next
+    on_wait: Callable[[int], object]  # is told each new place in the line; 1 is next
 
 
 def credit_window(frames_per_step: int) -> int:

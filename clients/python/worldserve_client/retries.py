@@ -1,5 +1,6 @@
 """When to try again. The page's retries.js has the same rules, and one table tests both."""
 
+import inspect
 import random
 import time
 from collections.abc import Callable
@@ -49,13 +50,14 @@ class Patience:
     """How long a caller waits for room, and who is told its place in the line."""
 
     seconds: float = 0
-    on_wait: Callable[[int], None] | None = None
+    on_wait: Callable[[int], object] | None = None
     place: int = 0
 
-    def see(self, place: int) -> None:
+    async def see(self, place: int) -> None:
         before, self.place = self.place, place
-        if place and place != before and self.on_wait:
-            self.on_wait(place)
+        told = self.on_wait(place) if place and place != before and self.on_wait else None
+        if inspect.isawaitable(told):
+            await told
 
     def run_out(self) -> ServerFullError:
         message = f"the server is full: the wait ended at place {self.place} in its line"
@@ -144,19 +146,19 @@ class Dialer:
         self, opening: pb.Open, patience: Patience | None = None, deadline: float = 0
     ) -> tuple[Stream, pb.Opened]:
         stream, patience = self.connection.stream(), patience or Patience()
-        patience.see(0)
+        patience.place = 0
         try:
             stream.send(pb.PlayRequest(open=opening))
             while True:
                 response = await self.receive(stream, patience, deadline)
                 if not (isinstance(response, pb.PlayResponse) and response.HasField("waiting")):
                     break
-                patience.see(response.waiting.place)
+                await patience.see(response.waiting.place)
                 if response.waiting.look_elsewhere and (
                     found := await self.look_elsewhere(opening)
                 ):
                     stream.cancel()
-                    patience.see(0)
+                    patience.place = 0
                     return found
         except BaseException:
             stream.cancel()

@@ -101,7 +101,7 @@ class Session:
         self.journal.paused = paused
         self.send(pb.PlayRequest(pause=paused))
         if paused:  # which leaves the line
-            self._patience.see(0)
+            self._patience.place = 0
             self._wait_ends = None
 
     async def ask(self, request: pb.PlayRequest) -> pb.PlayResponse:
@@ -156,12 +156,12 @@ class Session:
         self._gave_way = bool(waiting.gave_way)
         if not waiting.place or journal.paused:
             self._wait_ends = None
-            self._patience.see(0)
+            self._patience.place = 0
             return
         self._setbacks.clear()
         if not self._patience.place:  # so that a move would lose nothing
             self.send(pb.PlayRequest(save=pb.Save()), keep=True)
-        self._patience.see(waiting.place)
+        await self._patience.see(waiting.place)
         may_move = waiting.look_elsewhere and journal.start and not journal.awaits("save")
         if may_move and (
             found := await self._dialer.look_elsewhere(self.opening("", journal.start))
@@ -257,7 +257,7 @@ class Session:
     def _attach(self, stream: Stream, opened: pb.Opened) -> None:
         self.state, self._stream, self.opened = State.OPEN, stream, opened
         self._attached_at = time.monotonic()
-        self._patience.see(0)
+        self._patience.place = 0
         self._wait_ends, self._gave_way = None, False
 
     def _leave(self, state: State, cause: WorldError) -> None:

@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -46,8 +47,9 @@ log = logging.getLogger(__name__)
 
 
 class _Header(saves.Header):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     ended: bool
+    info: dict[str, float] = Field(default_factory=dict)  # the latest frame's, since version 2
 
 
 class TensorSlots(SlotModel):
@@ -142,6 +144,7 @@ class TensorSlots(SlotModel):
             seed=session.seed,
             index=session.latest.index,
             ended=session.latest.ended,
+            info={k: v for k, v in (session.latest.info or {}).items() if math.isfinite(v)},
         )
         state, image = {"state": self.runner.pool.to_bytes(slot)}, session.latest.image
         return Snapshot(
@@ -201,7 +204,7 @@ class TensorSlots(SlotModel):
             raise BadInputError("the save's state or frame does not fit this model")
         self.runner.model.check_state(state := self.runner.pool.from_bytes(arrays["state"]))
         self.runner.pool.put(slot, state)
-        latest = Picture(arrays["image"], header.index, header.ended)
+        latest = Picture(arrays["image"], header.index, header.ended, info=header.info or None)
         return TensorSession(header.seed, scramble(header.seed), latest)
 
     def _failed_together(self, error: Exception) -> None:

@@ -22,7 +22,7 @@ def says(page, text):
 
 
 def come_back(page, seed, index):
-    """A world that was set aside takes one press to come back, and another to play."""
+    """A world that was slow to come back takes another press to play."""
     page.evaluate("told = []")
 
     def is_playing():
@@ -121,3 +121,18 @@ def test_the_buttons_bring_back_a_world_that_was_set_aside(visit, button):
         page.evaluate("told = []")
         page.click(f"#{button}")
         until_told(page, **({"index": 0} if button == "restart" else {"seed": seed}))
+
+
+def test_the_press_that_brings_back_a_world_also_plays_it(visit):
+    with one_seat(1) as server, Client(server.address) as client:
+        page = visit(f"{server.url}?codec=png")
+        seed = play(page)["seed"]
+        pause(page)
+        with client.open(realtime=True, wait_seconds=30) as other:
+            other.receive()
+        wait_until(lambda: server.metric("worldserve_sessions") == 0)
+        # However slow this machine is, the world is back at once.
+        page.evaluate("told = []; const now = performance.now(); performance.now = () => now; 0")
+        page.keyboard.press("Space")
+        in_state(page, "playing")
+        until_told(page, seed=seed, keys=["jump"])

@@ -47,6 +47,12 @@ def test_the_picture_pause_and_notices_are_in_view(visit, request, world, width,
         shoot(page, f"{world}-{width}-playing")
         page.tap("#pause")
         in_state(page, "paused")
+        shoot(page, f"{world}-{width}-paused")
+        stage, score, box = (
+            page.locator(name).bounding_box() for name in ("#stage", "#survived", "#overlay")
+        )
+        assert score["y"] + score["height"] <= box["y"]
+        assert box["y"] + box["height"] <= stage["y"] + stage["height"]
 
 
 @pytest.mark.parametrize("world", ["mini", "server"])

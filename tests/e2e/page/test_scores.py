@@ -7,6 +7,8 @@ from tests.client import worlds
 from tests.e2e.page.chromium import (
     DESKTOP,
     PHONE,
+    choose,
+    download,
     in_state,
     play,
     send_prompt,
@@ -44,6 +46,11 @@ def test_rewards_and_named_numbers_take_the_place_of_frames_survived(visit, name
             assert page.locator("#keys button").count() == (18 if name == "Walk" else 0)
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
             assert page.evaluate("keys.getBoundingClientRect().bottom <= innerHeight")
+            choose(page, "game.world", download(page).read_bytes())
+            expect(page.locator("#numbers dd").first).to_have_text("0")  # the reward
+            assert float(numbers(page)["x"]) >= float(shown["x"])
+            page.click("#restart")
+            expect(page.locator("#numbers dd").last).to_have_text("\N{EN DASH}")
             page.close()
 
 

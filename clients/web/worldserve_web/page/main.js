@@ -1,6 +1,6 @@
 // The page: turns what the player and the server do into events, and acts on the state that follows.
 
-/** @import {Frame, Opened, Problem, Start, World} from "./messages.js" */
+/** @import {Frame, Input, Opened, Problem, Start, World} from "./messages.js" */
 /** @import {Origin} from "./setup.js" */
 /** @import {Event as PageEvent, Waiting} from "./state.js" */
 import { addressOfCopy, options, takeFragment } from "./address.js";
@@ -27,6 +27,7 @@ const kept = recall(forkToken);
 let state = firstState(!forkToken && Boolean(kept?.isUnderWay));
 /** @type {World | undefined} */ let world;
 let painted = { index: 0, at: 0 };
+/** @type {{at: number, press?: Input} | undefined} what asked for a world that was set aside */ let recalled;
 
 const setup = new Setup(options.seed);
 const panel = new Panel(element("panel"));
@@ -44,6 +45,7 @@ const connection = new WorldConnection(new URL(".", location.href), { opened, fr
 });
 const screen = new Screen(element("screen"), paint, (frame) => connection.frameUsed(frame));
 const controls = new Controls(element("stage"), element("keys"), (input, isPress) => {
+  if (recalled && isPress) recalled.press = input;
   const id = connection.input(input);
   panel.sent(id, isPress);
   return id;
@@ -113,8 +115,18 @@ function opened(message, how) {
     painted.index = message.frame.index;
     dispatch({ type: "begun", isLast: !setup.isRestarting });
   }
+  answerRecall(how === "resumed");
   if (isFirst || how !== "resumed") promptBox.offer(setup.nextStart.prompt ?? "");
   remember();
+}
+
+/** @param {boolean} isBack The press that asked for it then counts, unless the player has had to wait. */
+function answerRecall(isBack) {
+  const { at = -Infinity, press } = recalled ?? {};
+  recalled = undefined;
+  if (!isBack || performance.now() - at > OUTAGE_MS || !wake() || !press || !isPlaying()) return;
+  connection.input(press);
+  controls.sendHeld();
 }
 
 /** Goes on with the world of the tab that forked it, or of this tab before a reload. */
@@ -213,7 +225,7 @@ function logIn(token) {
 /** Called for each press. Returns whether it also goes to the world. */
 function wake() {
   const now = shown(state);
-  if (state.link.name === "aside") return connect(), false;
+  if (state.link.name === "aside") return connect(), (recalled = { at: performance.now() }), true;
   if (now.name === "stopped") connect();
   if (now.name === "over" && performance.now() - now.since > LAST_TAPS_MS) restart();
   if (now.name === "ready" || now.name === "paused") sendPrompt(promptBox.takeDraft());
@@ -222,6 +234,7 @@ function wake() {
 }
 
 function pause() {
+  recalled = undefined;
   dispatch({ type: "pause" });
 }
 

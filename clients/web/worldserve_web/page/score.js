@@ -23,6 +23,7 @@ export class Score {
   #hasRewards = false;
   #hasPlayed = false;
   #canEnd = false; // in a world that never ends, no run is better than another
+  /** @type {string[]} */ #names = [];
   #elements;
 
   /** @param {Record<"score" | "best" | "bestName" | "numbers", HTMLElement>} elements */
@@ -95,12 +96,15 @@ export class Score {
     best.textContent = format(Math.max(this.#bestBefore, this.#shown));
     bestName.textContent = this.#hasRewards ? "best reward" : "best run";
     best.parentElement?.toggleAttribute("hidden", !this.#hasRewards && !this.#canEnd);
-    const rows = Object.entries(info).sort(([a], [b]) => a.localeCompare(b));
+    // A game's first picture may have no numbers yet, and their names then stay in place.
+    if (Object.keys(info).length) this.#names = Object.keys(info).sort((a, b) => a.localeCompare(b));
+    /** @type {[string, number | undefined][]} */
+    const rows = this.#names.map((name) => [name, info[name]]);
     if (this.#hasRewards) rows.unshift(["total reward", this.#shown]);
     numbers.replaceChildren(...rows.map(([name, value]) => {
       const row = document.createElement("div");
       row.appendChild(document.createElement("dt")).textContent = name;
-      row.appendChild(document.createElement("dd")).textContent = format(value);
+      row.appendChild(document.createElement("dd")).textContent = value === undefined ? "–" : format(value);
       return row;
     }));
   }
