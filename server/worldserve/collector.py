@@ -3,12 +3,25 @@
 import asyncio
 import ctypes
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from weakref import WeakSet
 
 LARGE_BYTES = 1 << 20
 RETURN_SECONDS = 0.25
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc's
 _scheduled: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Modules leave no garbage, and the search for it takes a fifth of torch's import time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def exempt_start_up_objects() -> None:

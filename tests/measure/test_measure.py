@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import json
+import time
 
 import pytest
 from hypothesis import given
@@ -9,6 +11,8 @@ from tests.processes import figures, free_port, run
 from worldserve.families.pixel.baselines import frame_flops
 from worldserve.families.pixel.config import PRESETS
 from worldserve.measure.load import find_capacity
+from worldserve.measure.players import Target
+from worldserve.measure.self_check import SelfCheck
 from worldserve.measure.tally import Arrival, Press, Visit, tally
 
 PERIOD = 0.1
@@ -119,6 +123,49 @@ def test_load_counts_refused_players_against_the_target(server, tmp_path):
     assert result.returncode == 1
     assert json.loads(result.stdout)["on_time"] < 0.6
     assert "the server is full" in result.stdout
+
+
+@pytest.mark.parametrize("flag", ["--backups", "--no-backups"])
+@pytest.mark.slow
+def test_load_takes_the_pages_bare_address_and_can_turn_backups_off(server, tmp_path, flag):
+    before = server.metric("worldserve_backup_bytes_total")
+    flags = "--sessions", 1, "--seconds", 2, "--ramp", 0, "--min-on-time", 0, "--report", tmp_path
+    assert figures("load", server.url.split("/")[2], flag, *flags)["frames"] > 0
+    assert (server.metric("worldserve_backup_bytes_total") > before) == (flag == "--backups")
+
+
+def test_a_bare_address_is_grpc_unless_only_a_page_answers_there(server):
+    page, nobody = server.url.split("/")[2], f"127.0.0.1:{free_port()}"
+    for bare, found in [
+        (server.address, server.address),
+        (page, f"http://{page}"),
+        (f"{nobody}/", f"http://{nobody}/"),
+        (nobody, nobody),
+    ]:
+        assert asyncio.run(Target(bare).located()).address == found
+
+
+def test_the_self_check_owns_up_to_a_single_pause_and_no_full_collection_runs():
+    check, generations = SelfCheck(), set()
+
+    def note(_, details):
+        generations.add(details["generation"])
+
+    async def run():
+        async with check.watching(0):
+            gc.callbacks.append(note)
+            log = [[] for _ in range(200_000)]
+            await asyncio.sleep(0.3)
+            gc.callbacks.remove(note)
+            del log
+            time.sleep(0.07)  # noqa: ASYNC251
+
+    asyncio.run(run())
+    gc.unfreeze()
+    found = check.figures(1 / 30)
+    assert found["tester_was_bottleneck"] and found["tester_pauses"] >= 1
+    assert found["tester_lag_max_ms"] > 65
+    assert generations <= {0} and gc.isenabled()
 
 
 def test_load_with_no_server(tmp_path):

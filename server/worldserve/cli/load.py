@@ -23,6 +23,7 @@ def load(
     max_sessions: Annotated[int, typer.Option(min=1, max=5_000, help="Ends the search.")] = 512,
     min_on_time: Annotated[float, typer.Option(min=0, max=1, help="The target.")] = 0.99,
     codec: Literal["jpeg", "png", "webp", "raw"] = "jpeg",
+    backups: Annotated[bool, typer.Option(help="Players ask for them, as the page does.")] = True,
     tls: options.Tls = False,
     tls_ca: options.TlsCa = None,
     report: Annotated[Path, typer.Option(help="For load.json and load.png.")] = Path("reports"),
@@ -34,11 +35,12 @@ def load(
     from worldserve.measure import load as tester
     from worldserve.measure.players import Target
 
-    target = Target(*split_token(address), tls, tls_ca, codec)
+    given = Target(*split_token(address), tls, tls_ca, codec, backups)
     plan = tester.Plan(seconds, ramp, churn, min_on_time)
     report.mkdir(parents=True, exist_ok=True)
 
     async def run() -> tuple[float, list[tester.Figures]]:
+        target = await given.located()
         rhythm = await tester.find_rhythm(target)
 
         async def trial(count: int) -> tester.Figures:
@@ -61,7 +63,8 @@ def load(
     options.print_figures(summary | shown if find_capacity and not json else summary, json)
     if doubtful := [t["sessions"] for t in trials if t["tester_was_bottleneck"]]:
         print(
-            f"The tester itself was the bottleneck at {doubtful} players.",
+            f"The tester paused or filled its core at {doubtful} players, "
+            "so some late frames may be its own.",
             file=sys.stderr,
         )
     if not summary["passed"]:

@@ -10,7 +10,7 @@ import typer
 from worldserve.addresses import join_address, listen
 from worldserve.cli import options
 from worldserve.cli.gateway import GraceSeconds, gateway_settings, page_url
-from worldserve.collector import exempt_start_up_objects
+from worldserve.collector import exempt_start_up_objects, importing
 from worldserve.engine.engine import Engine
 from worldserve.engine.slots import MOST_WAITING, Quotas
 from worldserve.errors import FaultError, WorldserveError
@@ -78,8 +78,9 @@ def serve(
     from worldserve.service.stream import SessionSettings
 
     def load() -> SlotModel:
-        from worldserve.model.registry import load_model
-        from worldserve.runtime.device import Runtime, leave_cores_free
+        with importing():
+            from worldserve.model.registry import load_model
+            from worldserve.runtime.device import Runtime, leave_cores_free
 
         leave_cores_free(threads)
         runtime = Runtime.choose(

@@ -1,17 +1,15 @@
 """Load trials, and the search for the most players that a deployment keeps on time."""
 
 import asyncio
-import gc
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from worldserve.errors import WorldserveError
 from worldserve.measure.players import Target, play
+from worldserve.measure.self_check import SelfCheck
 from worldserve.measure.tally import Visit, tally
 from worldserve_client import ServerFullError, WorldError
 
@@ -19,9 +17,7 @@ Figures: TypeAlias = dict[str, Any]
 OnProgress: TypeAlias = Callable[[float, str], None]
 
 SETTLE_SECONDS = 0.5  # between the last player joining and the first tick that counts
-PROBE_SECONDS = 0.01
-# The tester is in doubt when it fills its core, or wakes this much of a period late.
-BUSY_CORE, LATE_SHARE = 0.85, 0.25
+PROGRESS_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -54,27 +50,22 @@ async def find_rhythm(target: Target) -> Rhythm:
 async def run_trial(
     target: Target, sessions: int, rhythm: Rhythm, plan: Plan, on_progress: OnProgress
 ) -> Figures:
-    period = rhythm.period
-    gc.unfreeze()
-    gc.collect()
-    gc.freeze()
-    now, visits = time.monotonic(), list[Visit]()
-    began = now + plan.ramp + SETTLE_SECONDS
-    ended = began + plan.seconds
-    seats = asyncio.gather(
-        *(
-            play(target, now + plan.ramp * seat / sessions, ended, plan.churn, seat, visits)
-            for seat in range(sessions)
+    period, check, visits = rhythm.period, SelfCheck(), list[Visit]()
+    async with check.watching(plan.ramp + SETTLE_SECONDS):
+        now = time.monotonic()
+        began = now + plan.ramp + SETTLE_SECONDS
+        ended = began + plan.seconds
+        seats = asyncio.gather(
+            *(
+                play(target, now + plan.ramp * seat / sessions, ended, plan.churn, seat, visits)
+                for seat in range(sessions)
+            )
         )
-    )
-    cpu_began = time.process_time()
-    lags = await _watch(visits, now, began, ended, on_progress)
-    cpu_share = (time.process_time() - cpu_began) / (time.monotonic() - now)
+        await _report_progress(visits, now, ended, on_progress)
     await seats
 
     counted = tally(visits, began, ended, *rhythm)
     received = sum(len(visit.arrivals) for visit in visits)
-    lag = float(np.percentile(lags or [0], 99))
     figures: Figures = {"sessions": sessions, **counted}
     return figures | {
         "fps": figures["total_fps"] / sessions,
@@ -85,34 +76,22 @@ async def run_trial(
             for arrival in visit.arrivals
         ),
         "failures": dict(Counter(visit.failure for visit in visits if visit.failure)),
-        "tester_cpu_share": cpu_share,
-        "tester_lag_p99_ms": lag * 1e3,
-        "tester_lag_max_ms": max(lags, default=0) * 1e3,
-        "tester_was_bottleneck": cpu_share > BUSY_CORE or lag > LATE_SHARE * period,
+        **check.figures(period),
         "passed": figures["on_time"] >= plan.min_on_time,
     }
 
 
-async def _watch(
-    visits: list[Visit], started: float, began: float, ended: float, on_progress: OnProgress
-) -> list[float]:
-    """Reports progress until the end, and returns how late our own loop woke each time."""
-    lags, reported_at, reported_frames = [], started, 0
-    while (before := time.monotonic()) < ended:
-        await asyncio.sleep(PROBE_SECONDS)
-        now = time.monotonic()
-        if now > began:
-            lags.append(max(0, now - before - PROBE_SECONDS))
-        if now - reported_at >= 1:
-            gc.freeze()  # collecting over a long log would pause us, and be blamed on the server
-            frames = sum(len(visit.arrivals) for visit in visits)
-            playing = sum(bool(v.opened and not v.failure and v.ended > now) for v in visits)
-            rate = (frames - reported_frames) / (now - reported_at)
-            on_progress(
-                (now - started) / (ended - started), f"{playing} playing, {rate:.0f} frames/s"
-            )
-            reported_at, reported_frames = now, frames
-    return lags
+async def _report_progress(
+    visits: list[Visit], started: float, ended: float, on_progress: OnProgress
+) -> None:
+    reported_frames = 0
+    while (before := time.monotonic()) + PROGRESS_SECONDS < ended:
+        await asyncio.sleep(PROGRESS_SECONDS)
+        now, frames = time.monotonic(), sum(len(visit.arrivals) for visit in visits)
+        playing = sum(bool(v.opened and not v.failure and v.ended > now) for v in visits)
+        rate, reported_frames = (frames - reported_frames) / (now - before), frames
+        on_progress((now - started) / (ended - started), f"{playing} playing, {rate:.0f} frames/s")
+    await asyncio.sleep(ended - time.monotonic())
 
 
 async def find_capacity(

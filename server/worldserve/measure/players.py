@@ -7,8 +7,9 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from worldserve.measure.tally import Arrival, Move, Press, Visit
 from worldserve.measure.websocket import WebSocketConnection
@@ -30,12 +31,39 @@ class Target:
     tls: bool = False
     authority: Path | None = None
     codec: requests.Codec = "jpeg"
+    backups: bool = True
+
+    async def located(self) -> Self:
+        """With its scheme, if a bare address is a page's. A proxy that serves both means gRPC."""
+        if "://" in self.address or self.address.startswith("unix:"):
+            return self
+        page = replace(
+            self, address=f"http{'s' * bool(self.tls or self.authority)}://{self.address}"
+        )
+        if "/" in self.address or (not await self._answers_grpc() and await page._is_page()):
+            return page
+        return self
+
+    async def _answers_grpc(self) -> bool:
+        async with AsyncClient(
+            self.address, token=self.token, tls=self.authority or self.tls
+        ) as client:
+            try:
+                await client.describe()
+            except WorldError as error:
+                return error.code != "UNAVAILABLE"
+        return True
+
+    async def _is_page(self) -> bool:
+        return await WebSocketConnection(self.address, None, self.authority).is_there()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[AsyncWorld]:
         """A real-time world on a connection of its own, as a real player has."""
         async with self.connect(OPEN_SECONDS) as link:
-            yield await link.open(requests.opening(realtime=True, codec=self.codec))
+            yield await link.open(
+                requests.opening(realtime=True, codec=self.codec, backups=self.backups)
+            )
 
     @asynccontextmanager
     async def connect(self, wait_seconds: float) -> AsyncIterator[Link]:

@@ -13,6 +13,8 @@ from worldserve_client.aio import AsyncStream
 from worldserve_client.errors import ConnectionLostError
 from worldserve_client.transport import bearer
 
+_FAILURES = OSError, ValueError, WebSocketException
+
 
 class WebSocketConnection:
     def __init__(self, url: str, token: str | None, authority: Path | None) -> None:
@@ -28,6 +30,22 @@ class WebSocketConnection:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
+    async def is_there(self) -> bool:
+        with suppress(*_FAILURES):
+            async with self._connect():
+                return True
+        return False
+
+    def _connect(self) -> connect:
+        return connect(
+            self._url,
+            additional_headers=self._headers,
+            ssl=self._tls,
+            compression=None,
+            max_size=None,
+            proxy=None,
+        )
+
     async def _exchange(self, outgoing: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
         async def write() -> None:
             with suppress(ConnectionClosed):
@@ -35,19 +53,12 @@ class WebSocketConnection:
                     await socket.send(data)
 
         try:
-            async with connect(
-                self._url,
-                additional_headers=self._headers,
-                ssl=self._tls,
-                compression=None,
-                max_size=None,
-                proxy=None,
-            ) as socket:
+            async with self._connect() as socket:
                 writer = asyncio.create_task(write())
                 try:
                     while True:
                         yield await socket.recv(decode=False)
                 finally:
                     writer.cancel()
-        except (OSError, ValueError, WebSocketException) as error:
+        except _FAILURES as error:
             raise ConnectionLostError(f"{self._url}: {error}", "UNAVAILABLE") from None
