@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
+from safetensors import SafetensorError
 
 from tests.h100_stand_in import H100StandIn
 from worldserve import (
@@ -27,6 +28,8 @@ from worldserve import (
     Scene,
     SlotModel,
 )
+from worldserve.model import saves
+from worldserve.model.interface import Compact, Snapshot
 
 PROGRAM = [sys.executable, "-m", "tests.stand_in"]
 KEYS = (Key(name="jump", bindings=("Space",), momentary=True), Key(name="left", bindings=("KeyA",)))
@@ -41,10 +44,12 @@ class StandIn(SlotModel):
     def __init__(
         self, slots=8, fixed=0.0, each=0.0, backdrop=None, frames_per_step=1, max_batch=16,
         fps=30.0, size=(128, 128), start_images=2, decode_seconds=None, save_bytes=0,
-        open_seconds=0.0, save_steps=1, takes_mouse=True, slow_steps=0,
+        open_seconds=0.0, save_steps=1, takes_mouse=True, slow_steps=0, compact_frames=0,
+        part_bytes=0,
     ):  # fmt: skip
         """With `decode_seconds`, it is like a video world: late pictures, a short first step."""
         self._decode_seconds, self._open_seconds = decode_seconds, open_seconds
+        self.compact_frames, self._part_bytes = compact_frames, part_bytes
         self._save_bytes, self._save_steps = save_bytes, save_steps
         self.slots, self.max_batch = slots, min(slots, max_batch)
         self.description = Description(
@@ -84,12 +89,14 @@ class StandIn(SlotModel):
         world = {"seed": start.seed, "index": 0, "history": 0, "prompt": start.prompt}
         world |= {"view": start.view, "images": len(start.images)}
         try:
-            if start.save:
+            if start.save and not start.save.startswith(b'{"'):  # from a compact backup
+                world = json.loads(saves.load(start.save)["world"].tobytes())
+            elif start.save:
                 world = json.loads(start.save[: len(start.save) - self._save_bytes])
                 if not start.save.endswith(self._padding(world)):
                     raise BadInputError("the save is damaged")
             self.worlds[slot] = world
-        except ValueError:
+        except (ValueError, SafetensorError):
             raise BadInputError("that is not a save") from None
         image = start.images[-1] if start.images else self._picture(world).image
         return world["seed"], Picture(image, world["index"], False)
@@ -158,6 +165,21 @@ class StandIn(SlotModel):
     def save(self, slot):
         assert self.worlds[slot].get("prompt") != "no copies", "a bug in save"
         return json.dumps(self.worlds[slot]).encode() + self._padding(self.worlds[slot])
+
+    def snapshot(self, slot):
+        """Compact as a pixel world's, or as LongLive's: a sink, and three steps' latents."""
+        if not (self.compact_frames or self._part_bytes):
+            return super().snapshot(slot)
+        world, size = dict(self.worlds[slot]), self._part_bytes
+        text, step = json.dumps(world).encode(), world["index"] // self.description.frames_per_step
+
+        def compact():
+            sizes = [(0, 2 * size), *((n, size) for n in range(max(2, step - 2), step + 1))]
+            parts = [np.random.default_rng(seed).bytes(count) for seed, count in sizes if count]
+            save = saves.save({"world": np.frombuffer(text, np.uint8)})
+            return Compact(save, parts, [self._backdrop] * self.compact_frames)
+
+        return Snapshot(lambda: text + self._padding(world), compact)
 
     def _padding(self, world):
         """As a window of latents: one part for each of the last `save_steps` steps."""

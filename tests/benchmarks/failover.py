@@ -16,14 +16,16 @@ from tests.processes import serve, serve_stand_in, wait_until
 
 ROUNDS = 3
 MINI = serve, "--device", "cpu", "--max-sessions", 4
-# flappy-base's step times on an H100, and the size of 15 deflated frames. A restore pushes 15.
-BASE = {"fixed": 0.0019, "each": 0.00072, "open_seconds": 0.005, "save_bytes": 277_000}
+# flappy-base's step times on an H100, and its memory. A restore pushes 15 frames.
+BASE = {"fixed": 0.0019, "each": 0.00072, "open_seconds": 0.005, "compact_frames": 15}
+BASE["save_bytes"] = 738_000
 VIDEO = {
     "frames_per_step": 12,
     "fps": 16,
     "size": (832, 480),
     "save_bytes": 2_400_000,
     "save_steps": 4,
+    "part_bytes": 112_320,  # three latent frames in 3 bits a value
 }
 MOVES = "moves", "move_gap_max_ms", "move_lost_frames_max", "on_time", "failures"
 
