@@ -18,7 +18,7 @@ def _passes(tests, bench):
 def _on_time(load):
     runs = load["grpc"], load["websocket"]
     words = "{:.2%} on time over gRPC, {:.2%} over WebSockets".format(*(r["on_time"] for r in runs))
-    if any(run["tester_was_bottleneck"] for run in runs):
+    if any(run["tester_was_bottleneck"] and run["on_time"] < 0.999 for run in runs):
         words += ", but the tester was a bottleneck"
     return words, all(run["on_time"] >= 0.999 for run in runs)
 

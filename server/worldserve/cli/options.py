@@ -56,7 +56,7 @@ AllowOrigin = Annotated[
     list[str] | None, typer.Option(help="Another site whose pages may connect: https://host.")
 ]
 Address = Annotated[
-    str, typer.Argument(help="HOST:PORT for gRPC, or the page's URL, with or without #token=.")
+    str, typer.Argument(help="HOST:PORT for gRPC, or the page's address, with or without #token=.")
 ]
 Tls = Annotated[bool, typer.Option("--tls", help="Reach gRPC over TLS.")]
 TlsCa = Annotated[

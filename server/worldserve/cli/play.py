@@ -68,7 +68,7 @@ def play(
     )
 
     async def film() -> tuple[AsyncWorld, list[Image]]:
-        async with target.connect(WAIT_SECONDS) as link:
+        async with (await target.located()).connect(WAIT_SECONDS) as link:
             world = await link.open(requests.opening(codec="png", **start))
             if video:  # only an open world tells a WebSocket which frames it takes
                 with needs_extra("video"):

@@ -39,7 +39,7 @@ from worldserve.model.tensor_runner import BatchRows, Draw, TensorRunner
 from worldserve.model.tensor_shapes import check_description
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.noise import frame_stream, scramble
-from worldserve.runtime.streams import mark, once_done
+from worldserve.runtime.streams import HostBuffer, mark, once_done
 
 LONGEST_BATCH_SECONDS = 0.25  # a larger batch would only make the warm-up, and players, wait
 
@@ -68,6 +68,7 @@ class TensorSlots(SlotModel):
         self.fingerprint = hashlib.sha256(identity).hexdigest()[:32]
         self._sessions: dict[int, TensorSession] = {}
         self._drawn: tuple[Tensor, State] | None = None  # slots and states, until `commit`
+        self._frames_on_host = HostBuffer()
         self._copies_frames, self._is_warm, self._has_warned = True, False, False
         names = self.description.key_names
         self._key_bytes = lru_cache(1024)(lambda down: bytes(name in down for name in names))
@@ -90,7 +91,7 @@ class TensorSlots(SlotModel):
         fast = accelerate(self.runner, trial, self.max_batch) if compiles else None
         self.runs_on = str(replace(self._runtime, compile=bool(fast)))
         self._draw, error = fast or (self.runner.draw, 0.0)
-        # From a GPU they come in pinned memory, of which no session should keep a whole batch.
+        # From a GPU they come in pinned memory, which the next step writes over.
         self._copies_frames = self._runtime.on_gpu or self._reuses_frames(trial(1))
         self._sessions.clear()
         self._is_warm = True
@@ -238,7 +239,8 @@ class TensorSlots(SlotModel):
             None if each is None else fetch(each) for each in (step.reward, step.ended)
         )
         info = {name: fetch(value) for name, value in (step.info or {}).items()}
-        on_host, total = Step(step.state, fetch(step.frames), reward, ended, info), fetch(total)
+        frames = self._frames_on_host.fetch(step.frames)
+        on_host, total = Step(step.state, frames, reward, ended, info), fetch(total)
         return once_done(mark(self._runtime.device), lambda: self._record(slots, on_host, total))
 
     def _rows(self, slots: Sequence[int], actions: Sequence[Action]) -> BatchRows:

@@ -48,6 +48,25 @@ def once_done(
     return wait_and_read
 
 
+class HostBuffer:
+    """Pinned memory for each step's frames, which grows to the largest batch during warm-up.
+
+    Torch reuses a pinned block only once all that was queued before its release has run. So steps
+    that follow each other's commits would allocate more, which stalls the device, during play.
+    """
+
+    def __init__(self) -> None:
+        self._rows: Tensor | None = None
+
+    def fetch(self, rows: Tensor) -> Tensor:
+        """Queues the copy. Wait for a `mark` before reading it, and read it before the next."""
+        if not rows.is_cuda:
+            return rows.cpu()
+        if self._rows is None or len(self._rows) < len(rows):
+            self._rows = torch.empty(rows.shape, dtype=rows.dtype, device="cpu", pin_memory=True)
+        return self._rows[: len(rows)].copy_(rows, non_blocking=True)
+
+
 class SideStream:
     def __init__(self, device: torch.device, urgency: Urgency) -> None:
         self.device = device

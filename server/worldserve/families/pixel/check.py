@@ -15,7 +15,7 @@ from worldserve.families.pixel.runner import BatchRow
 from worldserve.families.pixel.runners import Runner
 from worldserve.families.pixel.segments import to_bytes
 from worldserve.runtime.device import Runtime
-from worldserve.runtime.streams import mark
+from worldserve.runtime.streams import HostBuffer, mark
 
 
 def tolerance(runtime: Runtime) -> float:
@@ -41,6 +41,8 @@ def fast_path_error(
     draws = [noise_table.draw(0, age) for age in range(rounds)]
     controls = [(age % sizes.actions, sizes.face(age)) for age in range(rounds)]
 
+    on_host = HostBuffer()
+
     def draw(ages: list[int]) -> Tensor:
         runner.set_rows(
             [
@@ -48,7 +50,7 @@ def fast_path_error(
                 for slot, age in enumerate(ages)
             ]
         )
-        sent, wait = runner.draw().to("cpu", non_blocking=True), mark(device)
+        sent, wait = on_host.fetch(runner.draw()), mark(device)
         if wait:
             wait()
         frames = runner.frames[: len(ages)].clone()

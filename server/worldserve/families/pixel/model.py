@@ -28,7 +28,7 @@ from worldserve.model.interface import (
     StepResult,
 )
 from worldserve.runtime.device import Runtime
-from worldserve.runtime.streams import mark, once_done
+from worldserve.runtime.streams import HostBuffer, mark, once_done
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +76,7 @@ class PixelModel(SlotModel):
         self._noise_table = noise_table or NoiseTable(sizes.tokens * sizes.patch_values)
         self._use(self._runtimes[0])
         self._worlds: dict[int, _Session] = {}
+        self._on_host = HostBuffer()
 
     def _use(self, runtime: Runtime) -> None:
         self.runs_on = runners.describe(runtime)
@@ -121,7 +122,7 @@ class PixelModel(SlotModel):
                 for slot, number in zip(slots, numbers, strict=True)
             ]
         )
-        on_host = self.runner.draw().to("cpu", non_blocking=True)
+        on_host = self._on_host.fetch(self.runner.draw())
 
         def record() -> list[StepResult]:
             return [
