@@ -1,21 +1,45 @@
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from worldserve.cli import options
-from worldserve.errors import WorldserveError
+from worldserve.cli.record import EnvArguments, read_env_arguments
+from worldserve.errors import CheckpointError, WorldserveError
 from worldserve.extras import needs_extra
+
+HELD_OUT = 14  # the fewest games that a built-in recipe holds out
 
 
 def evaluate(
     model: options.Model = options.DEFAULT_MODEL,
+    recording: Annotated[
+        Path | None, typer.Option(help="Check against its held-out games, in place of a real game.")
+    ] = None,
+    unseen: Annotated[
+        bool, typer.Option("--unseen", help="The world was trained on none of the recording.")
+    ] = False,
+    env: Annotated[
+        str | None, typer.Option(help="A Gymnasium id, if the world names none.")
+    ] = None,
+    env_arg: EnvArguments = None,
+    policy: Annotated[
+        str | None, typer.Option(help="FILE.py:NAME, the reference policy for ranking actions.")
+    ] = None,
     games: Annotated[int, typer.Option(min=1, max=256)] = 32,
     frames: Annotated[int, typer.Option(min=1, max=10_000, help="The cap on a game.")] = 1_000,
+    decisions: Annotated[
+        int, typer.Option(min=0, max=10_000, help="Points at which actions are ranked.")
+    ] = 128,
+    horizon: Annotated[
+        int, typer.Option(min=1, max=1_000, help="Frames played on from each of them.")
+    ] = 30,
     video: Annotated[Path, typer.Option(help="The real game beside the model.")] = Path(
         "reports/eval.gif"
     ),
     passes: Annotated[int | None, typer.Option(min=1, help="In place of the checkpoint's.")] = None,
+    changes: options.Set = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     compile: options.Compile = True,
@@ -25,30 +49,64 @@ def evaluate(
 ) -> None:
     """Check how a world plays, on the serving path, against games that it has never seen."""
     with needs_extra("train"):
-        from worldserve.model.registry import find
+        from worldserve.model.registry import find, load_for_timing
+        from worldserve.recording.checks import evaluation
         from worldserve.recording.dreams import Dreamer
+        from worldserve.recording.episodes import Recording
         from worldserve.recording.games import game_for
         from worldserve.runtime.device import Runtime
         from worldserve.video import VideoFile
     with needs_extra("video"):
         video_file = VideoFile(video)
+    if recording and (env or env_arg or policy):
+        raise WorldserveError(
+            "--env, --env-arg and --policy need a real game: leave out --recording"
+        )
+    stored = Recording(recording, cache_bytes=0) if recording else None
 
-    found = find(model)
-    config, world = found.config, found.family.game(found.config)
-    if world.environment is None:
-        raise WorldserveError(f"{model} names no world.environment to be checked against")
-    if passes:
-        found = found.changed([f"passes={passes}"])
     runtime = Runtime.choose(
         device, precision, compile=compile, fp8_linears=fp8_linears, fp8_shelf=fp8_shelf
     )
-    served = found.load_one_batch(runtime)
-    error = served.warm_up()
-    runs_on = served.runs_on or str(runtime)
-    figures = {"model": config.name, "runtime": runs_on, "reference_error": error}
-    with options.progress(config.name) as show:
-        game = game_for(world.environment, served.description.width)
-        findings = game.checks(Dreamer(served, show), games, frames)
-    video_file.write(findings.video, world.fps, 2 * world.aspect)
-    rows = [row._asdict() for row in findings.rows]
-    options.print_figures(figures | {"video": str(video), "checks": rows}, json)
+    changes = [*(changes or ()), *([f"passes={passes}"] if passes else ())]
+    served, own = load_for_timing(model, runtime, changes), None
+    with suppress(CheckpointError):  # it is code, or of a family that is not trained on games
+        found = find(model)
+        own = found.family.game(found.config)
+    if not (stored or env or (own and own.environment)):
+        raise WorldserveError(
+            f"{model} names no game to be checked against: give --recording or --env"
+        )
+    name = served.description.name
+    figures = {"model": name, "runtime": str(runtime), "reference_error": served.warm_up()}
+    with options.progress(name) as show:
+        if stored:
+            rules = stored.header.world
+            held_out = stored.games[:games] if unseen else stored.split(min(games, HELD_OUT))[1]
+            real = [game[: min(frames, evaluation.REPLAYED_FRAMES) + 1] for game in held_out]
+            findings = evaluation.against_recording(Dreamer(served, rules, show), real)
+        else:
+            recorded = own if own and env in (None, own.environment) else None
+            arguments = recorded.environment_arguments if recorded else {}
+            game = game_for(
+                env or (own and own.environment) or "",
+                served.description.width,
+                arguments | read_env_arguments(env_arg),
+            )
+            rules = game.rules
+            if recorded:  # the actions' numbers are the game's, but their keys' names may be older
+                rules = rules.model_copy(
+                    update={"keys": recorded.keys, "combinations": recorded.combinations}
+                )
+            findings = evaluation.against_game(
+                Dreamer(served, rules, show),
+                game,
+                games=games,
+                frames=frames,
+                decisions=decisions,
+                horizon=horizon,
+                policy=policy,
+            )
+    if findings.video is not None:
+        video_file.write(findings.video, rules.fps, 2 * rules.aspect)
+        figures["video"] = str(video)
+    options.print_figures(figures | {"checks": [row._asdict() for row in findings.rows]}, json)

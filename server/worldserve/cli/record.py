@@ -2,7 +2,7 @@ import os
 import time
 from json import loads
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -10,11 +10,15 @@ from worldserve.cli import options
 from worldserve.errors import WorldserveError
 from worldserve.extras import needs_extra
 
+EnvArguments = Annotated[
+    list[str] | None, typer.Option(help="NAME=VALUE for the game, such as is_slippery=false.")
+]
 
-def _arguments(pairs: list[str]) -> dict[str, object]:
+
+def read_env_arguments(pairs: list[str] | None) -> dict[str, Any]:
     """A value is read as JSON, with Python's True, False and None too, and is otherwise text."""
     arguments: dict[str, object] = {}
-    for name, equals, text in (pair.partition("=") for pair in pairs):
+    for name, equals, text in (pair.partition("=") for pair in pairs or ()):
         if not equals:
             raise WorldserveError(f"--env-arg takes NAME=VALUE, not {name!r}")
         try:
@@ -31,9 +35,13 @@ def record(
         Path, typer.Argument(help="For the recording; an unfinished one is resumed.")
     ],
     env: Annotated[str, typer.Option(help="A Gymnasium id.")] = "FlappyBird-v0",
-    env_arg: Annotated[
-        list[str] | None, typer.Option(help="NAME=VALUE for the game, such as is_slippery=false.")
+    env_arg: EnvArguments = None,
+    policy: Annotated[
+        str | None, typer.Option(help="FILE.py:NAME, to play in place of chance.")
     ] = None,
+    explore: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of its moves left to chance.")
+    ] = 0,
     frames: Annotated[int, typer.Option(min=1, help="At least this many.")] = 100_000,
     game_frames: Annotated[int, typer.Option(min=2, help="The longest that a game gets.")] = 400,
     starts: Annotated[int, typer.Option(min=1, help="Openings that its world starts from.")] = 8,
@@ -66,9 +74,11 @@ def record(
             frames=frames,
             seed=seed,
             workers=workers,
-            arguments=_arguments(env_arg or []),
+            arguments=read_env_arguments(env_arg),
             game_frames=game_frames,
             starts=starts,
+            policy=policy,
+            explore=explore,
         )
     with options.progress(env) as show:
         for length in games:

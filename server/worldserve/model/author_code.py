@@ -55,6 +55,17 @@ def build(
     return model
 
 
+def find_callable(name: str) -> Callable[..., Any]:
+    """A function or a class of the user's, such as a policy."""
+    match = _CODE.fullmatch(name)
+    if not (match and (attribute := match["in_file"] or match["name"])):
+        raise WorldserveError(f"cannot read {name}: write FILE.py:NAME or MODULE:NAME")
+    module = _import_file(match["file"]) if match["file"] else _import_module(match["module"])
+    if not callable(found := getattr(module, attribute, None)):
+        raise WorldserveError(f"{match['file'] or match['module']} has no function {attribute}")
+    return found  # type: ignore[no-any-return]
+
+
 def _import_file(file: str) -> ModuleType:
     """As `python file.py` would, so that it can import the files beside it."""
     path = Path(file).expanduser().resolve()

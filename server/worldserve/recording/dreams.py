@@ -1,118 +1,141 @@
 """Plays batches of worlds on the serving path, for checks."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from itertools import islice
 
 import numpy as np
+import PIL.Image
 
-from worldserve.errors import NotFiniteError
-from worldserve.model.interface import Action, Image, SlotModel, Start
+from worldserve.errors import NotFiniteError, WorldserveError
+from worldserve.model.game_rules import GameRules
+from worldserve.model.interface import Failed, Image, Picture, SlotModel, Start
 from worldserve.recording.episodes import Episode, Step
+from worldserve.recording.players import Control, Player, View, control_at, script_player
 
 CHECK_SEED = 2**63  # beyond what `record` takes, so checks never meet a game that was trained on
-VIDEO_FRAMES = 300
-Player: TypeAlias = Callable[[Image], Any]  # sees each frame in turn, and answers with an action
-
-
-class Row(NamedTuple):
-    check: str
-    model: float | None
-    real_game: float | None
-
-
-@dataclass(frozen=True)
-class Findings:
-    rows: list[Row]
-    video: Image  # [N, H, 2W, 3]: the real game, then the model
 
 
 @dataclass(frozen=True)
 class Plan:
-    context: Episode  # real frames to begin from
+    context: Episode | None  # real frames to begin from; None for the world's own start
     player: Player
     frames: int  # to draw, at most
     stops_when_ended: bool = True
-
-
-@dataclass(frozen=True)
-class Dream:
-    drawn: Episode
-    ended: bool
-
-
-def side_by_side(real: Episode, dream: Dream, context: int) -> Image:
-    count = min(len(real) - context, len(dream.drawn), VIDEO_FRAMES)
-    return np.concatenate([real.frames[context:][:count], dream.drawn.frames[:count]], axis=2)
+    seed: int | None = None  # by default its position among the plans
 
 
 class Dreamer:
+    """`rules` are those of the real games. What it draws has their numbers and their frame size.
+
+    A reward or a number that the world does not give is NaN.
+    """
+
     def __init__(
-        self, model: SlotModel, report: Callable[[float, str], None] = lambda done, doing: None
+        self,
+        model: SlotModel,
+        rules: GameRules,
+        report: Callable[[float, str], None] = lambda done, doing: None,
     ) -> None:
-        self.report = report
-        self._model, self.context = model, model.description.start_images
-        keys = model.description.keys
-        self._actions = [Action(), *(Action(frozenset({key.name})) for key in keys)]
-
-    def dream(self, plans: Sequence[Plan]) -> Iterator[Dream]:
-        """In order. A plan's position is its seed."""
-        size = self._model.max_batch
-        for first in range(0, len(plans), size):
-            yield from self._dream_together(plans[first : first + size], first)
-
-    def replay(self, games: Sequence[Episode]) -> Iterator[Dream]:
-        """From each game's first frames, on its real keys."""
-
-        def plan(game: Episode) -> Plan:
-            keys = iter(game.actions[self.context :].tolist())
-            return Plan(game[: self.context], lambda _: next(keys), len(game) - self.context, False)
-
-        return self.dream([plan(game) for game in games])
-
-    def pixel_error(
-        self, games: Sequence[Episode], ahead: int
-    ) -> tuple[float | None, float | None]:
-        """Of 255, that many frames after real ones: the model's, and that of a frozen frame."""
-        span = self.context + ahead
-        parts = [
-            game[at : at + span] for game in games for at in range(0, len(game) - span + 1, 50)
-        ]
-        if not parts:
-            return None, None
-        real = np.stack([part.frames[-1] for part in parts]).astype(np.int16)
-        drawn = np.stack([dream.drawn.frames[-1] for dream in self.replay(parts)])
-        frozen = np.stack([part.frames[self.context - 1] for part in parts])
-        return float(np.abs(drawn - real).mean()), float(np.abs(frozen - real).mean())
-
-    def pixel_errors(self, games: Sequence[Episode]) -> Iterator[Row]:
-        for ahead in (1, 10):
-            drawn, frozen = self.pixel_error(games, ahead)
-            yield Row(f"pixel error {ahead} ahead, of 255", drawn, 0)
-            yield Row(f"the same for a frozen frame, {ahead} ahead", frozen, 0)
-
-    def _dream_together(self, plans: Sequence[Plan], first_seed: int) -> list[Dream]:
-        model, latest = self._model, []
-        for slot, plan in enumerate(plans):
-            made_by = tuple(self._actions[action] for action in plan.context.actions)
-            start = Start(
-                first_seed + slot, images=tuple(plan.context.frames), image_actions=made_by
+        described = model.description
+        taken = {*described.key_names, *(axis.name for axis in described.axes)}
+        controls = rules.controls()
+        if missing := [
+            c.name for c in (*controls["keys"], *controls["axes"]) if c.name not in taken
+        ]:
+            raise WorldserveError(
+                f"the game has the controls {missing}, and the world {sorted(taken)}"
             )
-            latest.append(model.open(slot, start)[1])
-        steps: list[list[tuple[Image, int]]] = [[] for _ in plans]
+        self.rules, self.report = rules, report
+        self._model, self.context = model, described.start_images
+
+    def dream(self, plans: Iterable[Plan]) -> Iterator[Episode]:
+        """What was drawn for each plan, in order."""
+        numbered = enumerate(plans)
+        while batch := list(islice(numbered, self._model.max_batch)):
+            yield from self._dream_together(batch)
+
+    def replay(self, games: Iterable[Episode], context: int | None = None) -> Iterator[Episode]:
+        """From each game's first frames, on its real keys."""
+        known = context or self.context
+        return self.dream(
+            Plan(game[:known], script_player(game[known:]), len(game) - known, False)
+            for game in games
+        )
+
+    def _dream_together(self, batch: Sequence[tuple[int, Plan]]) -> list[Episode]:
+        plans, latest = [plan for _, plan in batch], list[Picture]()
+        for slot, (position, plan) in enumerate(batch):
+            before = plans[slot - 1]
+            is_twin = slot and plan.context is before.context and plan.seed == before.seed
+            if is_twin and plan.seed is not None and self._model.can_save:
+                self._model.fork(slot - 1, slot)
+                latest.append(latest[-1])
+            else:
+                latest.append(self._open(slot, plan, position if plan.seed is None else plan.seed))
+        offsets = [self._counted(plan, first) for plan, first in zip(plans, latest, strict=True)]
+        steps: list[list[Step]] = [[] for _ in plans]
+
+        def row(slot: int, picture: Picture, control: Control) -> Step:
+            info, context = picture.info or {}, plans[slot].context
+            numbers = offsets[slot] + [info.get(each.name, math.nan) for each in self.rules.numbers]
+            frame = _fitted(_finished(picture), context.frames.shape[1:3] if context else None)
+            reward = math.nan if picture.reward is None else picture.reward
+            return Step(frame, *control, reward, picture.ended, False, tuple(numbers))
+
+        def view(slot: int) -> View:
+            last = steps[slot][-1] if steps[slot] else row(slot, latest[slot], Control())
+            names = (number.name for number in self.rules.numbers)
+            return View(last.frame, dict(zip(names, last.numbers, strict=True)), len(steps[slot]))
+
         while slots := [
             slot
             for slot, plan in enumerate(plans)
-            if len(steps[slot]) < plan.frames and not (latest[slot].ended and plan.stops_when_ended)
+            if not steps[slot]
+            or (
+                len(steps[slot]) < plan.frames
+                and not (latest[slot].ended and plan.stops_when_ended)
+            )
         ]:
-            actions = [plans[slot].player(latest[slot].image) for slot in slots]
-            results = model.advance(slots, [self._actions[action] for action in actions])
-            for slot, action, pictures in zip(slots, actions, results, strict=True):
+            controls = [plans[slot].player(view(slot)) for slot in slots]
+            results = self._model.advance(slots, [self.rules.action(*each) for each in controls])
+            for slot, control, pictures in zip(slots, controls, results, strict=True):
+                if isinstance(pictures, Failed):
+                    raise pictures.error
                 if not isinstance(pictures, list):
                     raise NotFiniteError("the model drew values that are not finite")
                 latest[slot] = pictures[-1]
-                steps[slot].append((latest[slot].image, action))
-        return [
-            Dream(Episode.of([Step(*step) for step in drawn]), last.ended)
-            for drawn, last in zip(steps, latest, strict=True)
-        ]
+                steps[slot] += [row(slot, picture, control) for picture in pictures]
+        return [Episode.of(drawn[: plan.frames]) for drawn, plan in zip(steps, plans, strict=True)]
+
+    def _open(self, slot: int, plan: Plan, seed: int) -> Picture:
+        start, described = Start(seed), self._model.description
+        if plan.context:
+            known, size = plan.context[-self.context :], (described.height, described.width)
+            made_by = tuple(self.rules.action(*control_at(known, at)) for at in range(len(known)))
+            images = tuple(_fitted(frame, size) for frame in known.frames)
+            start = Start(seed, images=images, image_actions=made_by)
+        return self._model.open(slot, self._model.prepare(start))[1]
+
+    def _counted(self, plan: Plan, first: Picture) -> np.typing.NDArray[np.float64]:
+        """What the real game had counted before the world took over, which no picture told it."""
+        offsets = np.zeros(len(self.rules.numbers))
+        for at, number in enumerate(self.rules.numbers):
+            if number.counter and plan.context:
+                offsets[at] = plan.context.numbers[-1, at] - (first.info or {}).get(number.name, 0)
+        return offsets
+
+
+def _finished(picture: Picture) -> Image:
+    if picture.wait:
+        picture.wait()
+    return picture.image
+
+
+def _fitted(frame: Image, shape: tuple[int, ...] | None) -> Image:
+    if shape is None or frame.shape[:2] == shape:
+        return frame
+    return np.asarray(
+        PIL.Image.fromarray(frame).resize((shape[1], shape[0]), PIL.Image.Resampling.BOX)
+    )

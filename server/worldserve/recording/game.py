@@ -17,8 +17,10 @@ from worldserve.extras import needs_extra
 from worldserve.model.game_rules import GameRules, Number
 from worldserve.model.interface import Action, Image
 from worldserve.recording import spaces
-from worldserve.recording.dreams import CHECK_SEED, Dreamer, Findings, Player, side_by_side
+from worldserve.recording.checks.findings import Findings
+from worldserve.recording.dreams import Dreamer
 from worldserve.recording.episodes import Episode, Step
+from worldserve.recording.players import Control, Player, View, control_at, random_player
 from worldserve.recording.spaces import Env
 
 
@@ -78,19 +80,13 @@ class Game:
         """What the game tells of this frame, by name."""
         return spaces.named_numbers(env, observation, info)
 
-    def player(self, env: Env, rng: np.random.Generator) -> Player:
-        """Someone to play one recorded game: here, random actions held for a few frames."""
-        env.action_space.seed(int(rng.integers(2**31)))
-        # From a new action in every frame to one for most of a short game.
-        action, restlessness = env.action_space.sample(), rng.choice([1, 0.5, 0.3, 0.1])
+    def player(self, rng: np.random.Generator) -> Player:
+        """Someone to play one recorded game: here, random actions, held for a frame or for many."""
+        return random_player(self.rules, rng, rng.choice([1, 0.5, 0.3, 0.1]))
 
-        def choose(_: Image) -> Any:
-            nonlocal action
-            if rng.random() < restlessness:
-                action = env.action_space.sample()
-            return action
-
-        return choose
+    def reference(self, rng: np.random.Generator, past: Episode, move: Control) -> Player:
+        """Someone to play on after `past` and then `move`, when `eval` ranks actions."""
+        return random_player(self.rules, rng, 0.5)
 
     def is_lost(self, frame: Image) -> bool:
         """Whether the recording should stop here although the game goes on."""
@@ -104,25 +100,29 @@ class Game:
         """[N, die_faces]: the throws of the die that agree with what each frame shows."""
         return np.ones((len(episode), self.die_faces), dtype=np.bool_)
 
-    def checks(self, dreamer: Dreamer, games: int, frames: int) -> Findings:
-        """How well a model plays this game: by default, how near it stays to the real frames."""
-        env = self.make_env()
-        real = [
-            self.play(env, np.random.default_rng([CHECK_SEED, n]), frames) for n in range(games)
-        ]
-        longest = max(real, key=len)
-        if len(longest) <= dreamer.context:
-            raise WorldserveError(f"no game lasted over {dreamer.context} frames")
-        video = side_by_side(longest, next(dreamer.replay([longest])), dreamer.context)
-        return Findings(list(dreamer.pixel_errors(real)), video)
+    def rare_frames(self, episode: Episode) -> NDArray[np.bool_]:
+        """[N]: the frames that training should see more often than they occur."""
+        return np.zeros(len(episode), dtype=np.bool_)
+
+    def own_checks(self, dreamer: Dreamer, games: int, frames: int) -> Findings:
+        """What `eval` should measure in a world of this game, besides what it does in any."""
+        return Findings([], None)
 
     def play(
-        self, env: Env, rng: np.random.Generator, most_frames: int, player: Player | None = None
+        self,
+        env: Env,
+        rng: np.random.Generator,
+        most_frames: int,
+        player: Player | None = None,
+        seed: int | None = None,
     ) -> Episode:
-        steps = [self.begin(env, int(rng.integers(2**31)))]
-        player = player or self.player(env, rng)
-        while len(steps) < most_frames and not (steps[-1].terminated or steps[-1].truncated):
-            steps.append(self.step(env, *spaces.to_control(env, player(steps[-1].frame))))
+        observation, info = env.reset(seed=int(rng.integers(2**31)) if seed is None else seed)
+        at_rest, numbers = self.rules.axis_values(Action()), self._told(env, observation, info)
+        first = Step(self.look(env), 0, at_rest, numbers=numbers)
+        steps = [
+            first,
+            *self._steps(env, first, observation, player or self.player(rng), most_frames - 1),
+        ]
         if (last := steps[-1]).terminated:
             unknown = last._replace(reward=0, numbers=(math.nan,) * len(last.numbers))
             steps += [unknown._replace(frame=f, action=a) for f, a in self.aftermath(env, rng)]
@@ -130,21 +130,37 @@ class Game:
             steps[-1] = last._replace(truncated=True)
         return Episode.of(steps)
 
-    def begin(self, env: Env, seed: int) -> Step:
-        at_rest = self.rules.axis_values(Action())
+    def play_on(self, env: Env, seed: int, past: Episode, player: Player, frames: int) -> Episode:
+        """The frames that follow `past`. Few games can be copied, so it is played again unseen."""
         observation, info = env.reset(seed=seed)
-        return Step(self.look(env), 0, at_rest, numbers=self._told(env, observation, info))
+        for at in range(1, len(past)):
+            observation, *_, info = env.step(spaces.to_action(env, *control_at(past, at)))
+        last = Step(past.frames[-1], numbers=self._told(env, observation, info))
+        if not np.allclose(last.numbers, past.numbers[-1], 1e-3, 1e-3, equal_nan=True):
+            raise WorldserveError(
+                f"{self.environment} does not repeat a game from its seed and its actions, "
+                "so its actions cannot be ranked: give --decisions 0"
+            )
+        return Episode.of(list(self._steps(env, last, observation, player, frames, timed=False)))
 
-    def step(self, env: Env, action: int, axes: tuple[float, ...]) -> Step:
-        observation, reward, lost, cut_short, info = env.step(spaces.to_action(env, action, axes))
-        frame, numbers = self.look(env), self._told(env, observation, info)
-        lost = lost or self.is_lost(frame)
-        return Step(frame, action, axes, float(reward), lost, cut_short and not lost, numbers)
+    def _steps(
+        self, env: Env, last: Step, observation: Any, player: Player, most: int, timed: bool = True
+    ) -> Iterator[Step]:
+        """Unless it is `timed`, the game goes on past its time limit, as a world would."""
+        names = [number.name for number in self.rules.numbers]
+        for moves in range(most):
+            control = player(
+                View(last.frame, dict(zip(names, last.numbers, strict=True)), moves, observation)
+            )
+            observation, reward, lost, cut_short, info = env.step(spaces.to_action(env, *control))
+            frame, numbers = self.look(env), self._told(env, observation, info)
+            lost = lost or self.is_lost(frame)
+            yield (
+                last := Step(frame, *control, float(reward), lost, cut_short and not lost, numbers)
+            )
+            if lost or (cut_short and timed):
+                return
 
     def _told(self, env: Env, observation: Any, info: dict[str, Any]) -> tuple[float, ...]:
         numbers = self.numbers(env, observation, info)
         return tuple(numbers.get(number.name, math.nan) for number in self.rules.numbers)
-
-    def rare_frames(self, episode: Episode) -> NDArray[np.bool_]:
-        """[N]: the frames that training should see more often than they occur."""
-        return np.zeros(len(episode), dtype=np.bool_)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import random
 import signal
 import threading
 from collections import deque
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from worldserve.errors import WorldserveError
 from worldserve.recording.dreamer4 import Alignment, Dreamer4Task
@@ -28,6 +30,7 @@ from worldserve.recording.episodes import (
     write_header,
 )
 from worldserve.recording.games import game_for
+from worldserve.recording.players import exploring, policy_player
 from worldserve.recording.unfinished import Plan, unfinished
 
 
@@ -38,9 +41,21 @@ def _record_episode(folder: Path, header: Header, plan: Plan, number: int) -> in
     game.rules = header.world
     # A new one, because `reset` may keep something of the last game, such as a wing's position.
     with closing(game.make_env()) as env:
-        episode = game.play(env, np.random.default_rng([plan.seed, number]), plan.game_frames)
+        rng = np.random.default_rng([plan.seed, number])
+        _seed_libraries(int(rng.spawn(1)[0].integers(2**31)))
+        player = policy_player(plan.policy, env) if plan.policy else None
+        if player and plan.explore:
+            player = exploring(player, game.player(rng), plan.explore, rng)
+        episode = game.play(env, rng, plan.game_frames, player)
     write_episode(folder, number, episode)
     return len(episode)
+
+
+def _seed_libraries(seed: int) -> None:
+    """So that a policy which draws from them plays the same game in any worker."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
 
 
 def open_dreamer4(
@@ -75,9 +90,15 @@ def record(
     arguments: Mapping[str, Any] | None = None,
     game_frames: int = 400,
     starts: int = START_COUNT,
+    policy: str | None = None,
+    explore: float = 0,
 ) -> Iterator[int]:
     """Record whole games until there are `frames` frames, yielding each game's length."""
-    header = Header(size=size, world=game_for(environment, size, arguments).rules, starts=starts)
+    game = game_for(environment, size, arguments)
+    header = Header(size=size, world=game.rules, starts=starts)
+    if policy:  # tried here, so that a mistake in it leaves no folder behind
+        with closing(game.make_env()) as env:
+            game.play(env, np.random.default_rng(seed), 2, policy_player(policy, env))
     asked = Plan(
         env=environment,
         env_arguments=dict(arguments or {}),
@@ -85,6 +106,8 @@ def record(
         frames=frames,
         game_frames=game_frames,
         seed=seed,
+        policy=policy,
+        explore=explore if policy else 0,
         games_ahead=3 * workers,
     )
     with unfinished(folder, asked) as plan, _worker_pool(workers) as pool:

@@ -1,6 +1,7 @@
 """A Gymnasium game's actions as keys and axes, and its observations as named numbers."""
 
 import math
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -79,9 +80,13 @@ def to_control(env: Env, action: Any) -> tuple[int, tuple[float, ...]]:
     """One of the game's own actions, as an action number and the values of the axes."""
     space = env.action_space
     values = np.asarray(action).reshape(space.shape or ())
+    if not np.isfinite(values).all():
+        raise ValueError("an action must be finite")
     if isinstance(space, Box):
         return 0, tuple(np.clip(values, space.low, space.high).ravel().tolist())
     if isinstance(space, Discrete):
+        if values % 1 or not 0 <= values - space.start < space.n:
+            raise ValueError("there is no such action")
         return int(values - space.start), ()
     return sum(1 << bit for bit, down in enumerate(values.flat) if down), ()
 
@@ -103,17 +108,34 @@ def steps_per_second(env: Env) -> float:
     return float(env.metadata.get("render_fps") or 30)
 
 
+def _observation_names(env: Env) -> Sequence[str]:
+    space = env.observation_space
+    if isinstance(space, Box) and space.low.size <= MOST_OBSERVED_NUMBERS:
+        numbered = [f"observation_{number}" for number in range(space.low.size)]
+        return _OBSERVATION_NAMES.get(_name(env), numbered)
+    return ["observation"] if isinstance(space, Discrete) else []
+
+
 def named_numbers(env: Env, observation: Any, info: dict[str, Any]) -> dict[str, float]:
     """A small observation's values, and the plain numbers in `info`."""
-    space, told = env.observation_space, {}
-    if isinstance(space, Discrete):
-        told = {"observation": observation}
-    elif isinstance(space, Box) and space.low.size <= MOST_OBSERVED_NUMBERS:
-        numbered = [f"observation_{number}" for number in range(space.low.size)]
-        names = _OBSERVATION_NAMES.get(_name(env), numbered)
-        told = dict(zip(names, np.ravel(observation), strict=True))
+    names = _observation_names(env)
+    told = dict(zip(names, np.ravel(observation), strict=True)) if names else {}
     return {
         str(name): float(value)
         for name, value in (told | info).items()
         if isinstance(value, Real) and name not in _BOOKKEEPING
     }
+
+
+def observation_from(env: Env, numbers: Mapping[str, float]) -> Any:
+    """The reverse of `named_numbers`, so that a policy for the game can play in its world."""
+    space = env.observation_space
+    values = [numbers.get(name, math.nan) for name in _observation_names(env)]
+    if not values or np.isnan(values).any():
+        raise WorldserveError(
+            "this world does not give the game's observation: "
+            "let the policy's parameters be `frame`, `info` or both"
+        )
+    if isinstance(space, Discrete):
+        return int(np.clip(round(values[0]), space.start, space.start + space.n - 1))
+    return np.array(values, space.dtype).reshape(space.shape or ())

@@ -24,6 +24,8 @@ class Plan(Settings):
     frames: int
     game_frames: int = 400
     seed: int = 0
+    policy: str | None = None
+    explore: float = 0
     source: str | None = None  # of a conversion
     games_ahead: PositiveInt = 1  # begun before their turn, and kept when there are enough frames
 

@@ -191,7 +191,7 @@ def test_another_game_goes_from_recording_to_play(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("env", "cause"), [("Nope-v0", "cannot make"), ("Pendulum-v1", "actions are not")]
+    ("env", "cause"), [("Nope-v0", "cannot make"), ("CartPole-v9", "cannot make")]
 )
 def test_a_game_that_cannot_be_recorded(tmp_path, env, cause):
     result = run("record", tmp_path, "--env", env)

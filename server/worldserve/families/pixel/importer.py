@@ -13,9 +13,10 @@ from worldserve.families.pixel.foreign_weights import choose_copy, infer_sizes, 
 from worldserve.families.pixel.model import PixelModel
 from worldserve.model.family import Figures, ImportRequest
 from worldserve.model.settings import changed
+from worldserve.recording.checks.replays import errors_ahead
 from worldserve.recording.dreams import CHECK_SEED, Dreamer
 from worldserve.recording.episodes import Episode, starts_from
-from worldserve.recording.flappy.autopilot import Autopilot
+from worldserve.recording.flappy.checks import piloted
 from worldserve.recording.games import game_for
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.hub import asking_the_hub, is_hub_id
@@ -31,7 +32,8 @@ def import_checkpoint(request: ImportRequest) -> Figures:
     path, name = find_weights(request.source, request.file), request.folder.resolve().name
     checkpoint, prefix, games = import_weights(path, name, [*request.changes], [*request.ignore])
     checkpoint.write(request.folder)
-    drawn, frozen = Dreamer(PixelModel(checkpoint, runtime, GAMES)).pixel_error(games, ahead=1)
+    dreamer = Dreamer(PixelModel(checkpoint, runtime, GAMES), checkpoint.config.world)
+    drawn, frozen = (row.model for row in errors_ahead(dreamer, games, 1))
     if drawn and frozen and drawn > frozen:
         request.say(
             "It draws worse than a frozen frame would: a constant in config.json is probably "
@@ -75,5 +77,5 @@ def import_weights(
         config.network.memory,
     )
     env, rng = game.make_env(), np.random.default_rng(CHECK_SEED)
-    games = [game.play(env, rng, memory + CHECKED_FRAMES, Autopilot()) for _ in range(GAMES)]
+    games = [game.play(env, rng, memory + CHECKED_FRAMES, piloted()) for _ in range(GAMES)]
     return Checkpoint(config, network, *starts_from(games, memory)), prefix, games

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from worldserve.errors import WorldserveError
 from worldserve.model.game_rules import GameRules
 from worldserve.model.interface import Image
-from worldserve.recording.dreams import Dreamer, Findings, Player
+from worldserve.recording.checks.findings import Findings
+from worldserve.recording.dreams import Dreamer
 from worldserve.recording.episodes import Episode
 from worldserve.recording.flappy import checks, sight
 from worldserve.recording.flappy.autopilot import (
@@ -23,6 +24,7 @@ from worldserve.recording.flappy.autopilot import (
     Autopilot,
 )
 from worldserve.recording.game import Game
+from worldserve.recording.players import Control, Player, View
 from worldserve.recording.spaces import Env
 from worldserve.worlds.flappy import FLAPPY, NUMBERS, ORANGE
 
@@ -57,26 +59,29 @@ class Flappy(Game):
             "score": info["score"],
         }
 
-    def player(self, env: Env, rng: np.random.Generator) -> Player:
+    def player(self, rng: np.random.Generator) -> Player:
         """Taps at random while that leaves enough room, until it stops paying attention."""
         pilot = Autopilot()
         room = rng.uniform(-4, 14)  # below 0 it grazes pipes, which shows exactly what is a crash
         attention = 0 if rng.random() < 0.08 else rng.exponential(300)  # frames
         tap_rate = 0.0
 
-        def choose(frame: Image) -> int:
+        def choose(view: View) -> Control:
             nonlocal attention, tap_rate
             attention -= 1
             if rng.random() < 0.05:
                 tap_rate = rng.choice([0, 0, 0.05, 0.1, 0.3, 1])
             action = int(rng.random() < tap_rate)
             if attention > 0:
-                clearances = pilot.clearances(frame)
+                clearances = pilot.clearances(view.frame)
                 if clearances[action] < min(room, clearances[1 - action]):
                     action = 1 - action
-            return pilot.took(action)
+            return Control(pilot.took(action))
 
         return choose
+
+    def reference(self, rng: np.random.Generator, past: Episode, move: Control) -> Player:
+        return checks.piloted((*past.actions[1:].tolist(), move.action))
 
     def is_lost(self, frame: Image) -> bool:
         """The game lets the bird fly off the top, where no model could follow it."""
@@ -114,5 +119,5 @@ class Flappy(Game):
             rare[-AFTERMATH_FRAMES] = True
         return rare
 
-    def checks(self, dreamer: Dreamer, games: int, frames: int) -> Findings:
+    def own_checks(self, dreamer: Dreamer, games: int, frames: int) -> Findings:
         return checks.run_checks(self, dreamer, games, frames)

@@ -1,0 +1,1 @@
+"""What `worldserve eval` measures in any world."""
