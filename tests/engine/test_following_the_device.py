@@ -1,20 +1,29 @@
 """Capacity, replay time and hangs, on a clock that the tests turn."""
 
+import queue
 import random
 import signal
+import threading
 import time
 
 import pytest
 
+from tests import h100_stand_in
 from tests.engine.test_scheduler import PERIOD, Simulation
+from tests.h100_stand_in import H100StandIn
 from tests.processes import serve_stand_in, wait_until
 from tests.stand_in import StandIn
 from tests.wire import RawGrpc
 from worldserve.engine import measuring
 from worldserve.engine.costs import Costs
+from worldserve.engine.engine import Engine
+from worldserve.engine.events import Opened
+from worldserve.engine.line import Arrival
+from worldserve.engine.slots import Quotas
 from worldserve.engine.watchdog import Watchdog
+from worldserve.errors import NotServingError
 from worldserve.model import timing
-from worldserve.model.interface import Snapshot
+from worldserve.model.interface import Snapshot, Start
 from worldserve.service.backups import REPLAY_SECONDS, Backups
 from worldserve_client import Client
 
@@ -96,6 +105,45 @@ def test_neither_young_worlds_nor_a_hiccup_move_capacity():
     assert costs.realtime_capacity == usual
     costs.observe(2, 14.0)
     assert costs.realtime_capacity == usual
+
+
+def test_start_up_times_every_size_that_players_wait_for_and_few_others(monkeypatch):
+    device = Device(monkeypatch)
+    assert device.costs.measured == pytest.approx([device.seconds(n) for n in range(1, 17)])
+    assert device.now < 0.6
+    assert Device(monkeypatch, factor=10).now < 1.5
+
+
+def test_a_gpus_queued_commit_is_measured():
+    costs = measuring.measure_costs(H100StandIn(slots=2))
+    assert costs.measured[1] >= h100_stand_in.step_seconds(2)
+    assert costs.is_queued and not measuring.measure_costs(StandIn(slots=2)).is_queued
+
+
+def test_slots_are_closed_without_the_engines_lock_and_before_they_open_again():
+    calls, events = [], queue.SimpleQueue()
+
+    class Model(StandIn):
+        def open(self, slot, start):
+            calls.append("open")
+            return super().open(slot, start)
+
+        def close(self, slot):
+            if engine:
+                calls.append("close")
+                engine.census()  # takes the lock
+            super().close(slot)
+
+    engine, model = None, Model(slots=1, fps=1)
+    engine = Engine(model, lambda outputs: [events.put(e) for _, e in outputs], Quotas())
+    calls.clear()
+    arrival = Arrival(False, start=model.prepare(Start()))
+    engine.leave(engine.join(print, arrival), park=False)
+    engine.join(print, arrival)
+    threading.Thread(target=engine.run, daemon=True).start()
+    assert isinstance(events.get(timeout=30), Opened)
+    assert calls == ["close", "open"]
+    engine.stop(NotServingError("the test is over"))
 
 
 def test_a_probe_uses_only_free_slots_and_never_delays_a_tick():

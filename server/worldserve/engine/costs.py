@@ -17,6 +17,7 @@ WORTH_SPLITTING = 1.03  # a smaller batch must be this much faster a frame
 FOLLOW_SECONDS = 2.5  # over which the slowdown is averaged
 FORGET_SECONDS = 10.0  # of idleness, after which nothing is known of a slow spell
 COLD_SHARE = 0.5  # of its best time, which cold caches alone may add to a step after a wait
+GPU_WAKE_SECONDS, GPU_STEPS = 0.0001, 4  # see `_without_waking`
 MOST_RISE = 3.0  # of one observation over the average, so that a hiccup counts for little
 FASTER, FASTER_STEPS = 0.9, 3  # so many steps in a row, this much faster, correct a measurement
 
@@ -29,12 +30,13 @@ class Costs:
     ) -> None:
         """`queued_share` of a step runs after the host has its frames; None if none is queued."""
         self._queued_share, self._queued_seconds = queued_share or 0.0, 0.0
-        self._busy_share = BUSY_CPU
-        if queued_share is not None:
-            self._busy_share = BUSY_QUEUED_GPU if queued_share >= QUEUED_SHARE else BUSY_GPU
+        self.is_queued, self._busy_share = queued_share is not None, BUSY_CPU
+        if self.is_queued:
+            self._busy_share = BUSY_QUEUED_GPU if self._queued_share >= QUEUED_SHARE else BUSY_GPU
         self.measured, self.period = measured, period  # seconds, for a batch of 1, 2 and so on
         self.slowdown = 1.0
         self.rested = 0.0  # seconds of idleness in all
+        self._ratios = deque[float](maxlen=GPU_STEPS)  # to their best, of steps after a wait
         self._observed_at = 0.0  # on the scale of `rested`
         self._recent = defaultdict[int, deque[float]](partial(deque, maxlen=FASTER_STEPS))
 
@@ -58,19 +60,34 @@ class Costs:
         """The device has finished all that was queued."""
         self._queued_seconds = 0.0
 
-    def observe(self, batch: int, seconds: float, *, is_young: bool = False) -> None:
-        """A step for clients. Young worlds cost less, so they cannot show a faster device."""
+    def observe(
+        self, batch: int, seconds: float, after: float = 0.0, *, is_young: bool = False
+    ) -> None:
+        """A step for clients, until its frames were on the host, and the thread's time `after`.
+
+        Young worlds cost less, so they cannot show a faster device.
+        """
         idle = self.rested - self._observed_at
-        # The host waited for what was left of the last step's commit, and not for this one's.
-        queued = self._queued_share * self.measured[batch - 1]
-        seconds, self._queued_seconds = max(seconds - self._queued_seconds, 0) + queued, queued
+        # The frames waited for what was left of the last step's commit. This one's runs on after.
+        queued = self._queued_share * self.seconds(batch)
+        seconds = max(seconds - self._queued_seconds, 0) + max(queued, after)
+        self._queued_seconds = max(queued - after, 0)
         if not is_young:
             (recent := self._recent[batch]).append(seconds)
             if len(recent) == FASTER_STEPS:
                 self._correct(batch, max(recent))
         best = self.measured[batch - 1]
-        cold = COLD_SHARE * best * idle / (idle + best)
-        self._follow(batch, max(seconds - cold, min(seconds, best)))
+        if idle:
+            seconds = max(self._without_waking(seconds, best, idle), min(seconds, best))
+        self._follow(batch, seconds)
+
+    def _without_waking(self, seconds: float, best: float, idle: float) -> float:
+        """What a step after a wait would have taken on a busy device."""
+        if not self.is_queued:
+            return seconds - COLD_SHARE * best * idle / (idle + best)
+        # The host's delays come and go, and a queue hides them. A lower clock slows every step.
+        self._ratios.append((seconds - GPU_WAKE_SECONDS) / best)
+        return min(self._ratios) * best
 
     def remeasure(self, batch: int, seconds: float) -> None:
         """A time that was taken as at warm-up."""

@@ -54,6 +54,7 @@ class Worker:
     ) -> None:
         self._model, self._scheduler, self._lock = model, scheduler, lock
         self._deliver, self._on_batch = deliver, on_batch
+        self._drawn_at = 0.0  # when the last step's frames were on the host
 
     def close_released(self) -> None:
         """Call it before a world opens in any of their slots."""
@@ -87,13 +88,14 @@ class Worker:
             if isinstance(result, list):
                 self._back_up(session, len(result))
         is_young = any(s.world.steps < self._model.steps_to_fill for s, _ in batch)
-        self._scheduler.costs.observe(len(batch), time.monotonic() - began, is_young=is_young)
+        drawing, after = self._drawn_at - began, time.monotonic() - self._drawn_at
+        self._scheduler.costs.observe(len(batch), drawing, after, is_young=is_young)
         for session, _ in batch:
             session.world.steps += 1
         self._on_batch(len(batch))
 
     def _hand_out(self, batch: Batch, began: float, results: list[StepResult]) -> None:
-        finished = time.monotonic()
+        finished = self._drawn_at = time.monotonic()
         self._scheduler.step_done(batch, finished)
         outputs: Outputs = []
         for (session, step), result in zip(batch, results, strict=True):
