@@ -10,6 +10,7 @@ from worldserve.cli import options
 from worldserve.errors import WorldserveError
 from worldserve.extras import needs_extra
 
+DEFAULT_ENV = "FlappyBird-v0"
 EnvArguments = Annotated[
     list[str] | None, typer.Option(help="NAME=VALUE for the game, such as is_slippery=false.")
 ]
@@ -34,7 +35,7 @@ def record(
     folder: Annotated[
         Path, typer.Argument(help="For the recording; an unfinished one is resumed.")
     ],
-    env: Annotated[str, typer.Option(help="A Gymnasium id.")] = "FlappyBird-v0",
+    env: Annotated[str, typer.Option(help="A Gymnasium id.")] = DEFAULT_ENV,
     env_arg: EnvArguments = None,
     policy: Annotated[
         str | None, typer.Option(help="FILE.py:NAME, to play in place of chance.")
@@ -48,6 +49,21 @@ def record(
     size: Annotated[int, typer.Option(min=8, max=1024, help="Frame side in pixels.")] = 128,
     workers: Annotated[int, typer.Option(min=1)] = os.cpu_count() or 1,
     seed: options.Seed = 0,
+    video: Annotated[
+        Path | None,
+        typer.Option(help="Convert this video, or a folder of them, in place of playing."),
+    ] = None,
+    keys: Annotated[
+        Path | None, typer.Option(help="Its key log. By default, the .csv of the video's name.")
+    ] = None,
+    offset: Annotated[float, typer.Option(help="Seconds to add to the log's times.")] = 0,
+    fps: Annotated[
+        float | None,
+        typer.Option(min=0.1, max=1000, help="The world's rate. By default, the video's."),
+    ] = None,
+    preview_only: Annotated[
+        Path | None, typer.Option(help="Write only the preview, to this .mp4 or .gif.")
+    ] = None,
     from_dreamer4: Annotated[
         Path | None, typer.Option(help="Convert this TASK.pt and its shards, in place of playing.")
     ] = None,
@@ -56,15 +72,34 @@ def record(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Record a Gymnasium game as training data."""
+    """Record a Gymnasium game, or convert videos with key logs, as training data."""
     with needs_extra("train"):
         from worldserve.recording import recorder
 
     began, count, done = time.monotonic(), 0, 0
     figures: dict[str, object] = {}
-    if from_dreamer4:
+    if video and (from_dreamer4 or policy or env_arg or env != DEFAULT_ENV):
+        raise WorldserveError("--video plays no game: leave out --env, --policy and the like")
+    if not video and (keys or offset or fps or preview_only):
+        raise WorldserveError("--keys, --offset, --fps and --preview-only need --video")
+    if video:
+        with needs_extra("video"):
+            from worldserve.recording.captures.captures import Captures
+            from worldserve.recording.captures.preview import PREVIEW_FILE, write_preview
+
+        captures = Captures(video, keys, fps, offset)
+        rules, preview = captures.rules, preview_only or folder / PREVIEW_FILE
+        env, frames = rules.title, captures.frame_count
+        games = iter(()) if preview_only else captures.convert(folder, size, game_frames, starts)
+        figures = {
+            "keys": ", ".join(key.name for key in rules.keys) or None,
+            "axes": ", ".join(f"{a.name} ({a.low:g} to {a.high:g})" for a in rules.axes) or None,
+            "world_fps": rules.fps,
+            "preview": str(preview),
+        }
+    elif from_dreamer4:
         task = recorder.open_dreamer4(from_dreamer4, env, size, action_makes)
-        games, frames = recorder.convert(task, folder, env, size), task.frame_count
+        games, frames = recorder.convert_dreamer4(task, folder, env, size, starts), task.frame_count
         figures = {"action_makes": task.alignment, "actions_in_order": str(task.action_rows)}
     else:
         games = recorder.record(
@@ -84,5 +119,7 @@ def record(
         for length in games:
             count, done = count + 1, done + length
             show(min(1, done / frames), f"{count} games")
+    if video:
+        write_preview(captures, preview)
     rate = done / (time.monotonic() - began)
     options.print_figures(figures | {"games": count, "frames": done, "fps": rate}, json)

@@ -43,6 +43,11 @@ class Number(Settings):
     # each frame adds, and keep the sum, from 0, itself.
     counter: bool = False
 
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """Where nothing but its name is known."""
+        return cls(name=name, counter=name == "score")
+
 
 class GameRules(Settings):
     """A game's controls, and what it tells beside its frames.

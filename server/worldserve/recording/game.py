@@ -65,7 +65,7 @@ class Game:
             environment_arguments=self.arguments,
             fps=spaces.steps_per_second(env),
             aspect=width / height,
-            numbers=tuple(Number(name=name, counter=name == "score") for name in names),
+            numbers=tuple(map(Number.named, names)),
             has_rewards=True,
             has_endings=True,
             **spaces.controls(env),

@@ -6,7 +6,7 @@ import random
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, contextmanager
@@ -22,6 +22,7 @@ from worldserve.recording.dreamer4 import Alignment, Dreamer4Task
 from worldserve.recording.episodes import (
     HEADER_FILE,
     START_COUNT,
+    Episode,
     Header,
     StoredGame,
     episode_path,
@@ -64,16 +65,21 @@ def open_dreamer4(
     return Dreamer4Task(path, game_for(environment, size).rules.action_count, size, alignment)
 
 
-def convert(task: Dreamer4Task, folder: Path, environment: str, size: int) -> Iterator[int]:
-    """Write another layout's games as a recording, yielding each game's length."""
+def convert_dreamer4(
+    task: Dreamer4Task, folder: Path, environment: str, size: int, starts: int
+) -> Iterator[int]:
     untold = {"numbers": (), "has_rewards": False, "has_endings": False}
-    header = Header(size=size, world=game_for(environment, size).rules.model_copy(update=untold))
+    rules = game_for(environment, size).rules.model_copy(update=untold)
     source = f"{task.path.resolve()}, {task.alignment}"
-    with unfinished(
-        folder, Plan(env=environment, size=size, frames=task.frame_count, source=source)
-    ):
+    plan = Plan(env=environment, size=size, frames=task.frame_count, source=source)
+    return convert(task.episodes(), folder, Header(size=size, world=rules, starts=starts), plan)
+
+
+def convert(games: Iterable[Episode], folder: Path, header: Header, plan: Plan) -> Iterator[int]:
+    """Write games from another source as a recording, yielding each one's length."""
+    with unfinished(folder, plan):
         write_header(folder, header)
-        for number, episode in enumerate(task.episodes()):
+        for number, episode in enumerate(games):
             if not episode_path(folder, number).exists():
                 write_episode(folder, number, episode)
             yield len(episode)

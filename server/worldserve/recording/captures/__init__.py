@@ -1,0 +1,1 @@
+"""Screen recordings with key logs."""

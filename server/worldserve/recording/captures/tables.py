@@ -1,0 +1,129 @@
+"""Finds the table in a CSV file as a spreadsheet saves it, or as someone types it."""
+
+import csv
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worldserve.errors import WorldserveError
+
+DELIMITERS = "\t;,|"
+FLAGS = {
+    **dict.fromkeys(("down", "pressed", "press", "true", "yes", "on", "x"), 1.0),
+    **dict.fromkeys(("up", "released", "release", "false", "no", "off"), 0.0),
+}
+HEADER_LINES = 100  # the header must lie within these
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: dict[str, list[str]]  # by their names, in lower case
+    lines: list[int]  # of each row in the file
+
+    def problem(self, row: int, what: str) -> WorldserveError:
+        return WorldserveError(f"{self.path}, line {self.lines[row]}: {what}")
+
+    def numbers(self, name: str, *, empty: float | None = 0.0) -> NDArray[np.float64]:
+        """With `empty=None`, an empty cell is an error."""
+        cells = self.columns[name]
+        comma, point = (next((c for c in cells if mark in c), None) for mark in ",.")
+        values = [_number(cell) if cell else empty for cell in cells]
+        if None in values:
+            row = values.index(None)
+            raise self.problem(row, f"{name} must be a number, and is {cells[row][:40]!r}")
+        if comma and point:
+            raise self.problem(
+                cells.index(comma),
+                f"{name} has both {comma} and {point}: use one decimal mark and no other",
+            )
+        return np.array(values)
+
+
+def _number(cell: str) -> float | None:
+    try:
+        value = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return FLAGS.get(cell.lower())
+    return value if math.isfinite(value) else None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    ]
+
+
+def _column_name(cell: str) -> str:
+    name = " ".join(cell.lower().split())
+    return (
+        "time"
+        if re.fullmatch(r"seconds|time(stamp)?[ _]?([(\[]?(s|secs?|seconds)[)\]]?)?", name)
+        else name
+    )
+
+
+def _find_header(lines: list[str]) -> tuple[int, str] | None:
+    """Its place and its delimiter. It has `key` and `state`, or is the last line before numbers."""
+    header = None
+    for place, line in enumerate(lines[:HEADER_LINES]):
+        if not line.strip(DELIMITERS + ' "'):
+            continue
+        delimiter = max(DELIMITERS, key=lambda delimiter: len(_cells(line, delimiter)))
+        cells = [cell for cell in _cells(line, delimiter) if cell]
+        if {"key", "state"} <= {*map(_column_name, cells)}:
+            return place, delimiter
+        # Keys may be called up, down or x, so only a digit, true or false shows a row of values.
+        has_values = re.search(r"\d|true|false", line.lower())
+        if (
+            header
+            and has_values
+            and None not in map(_number, filter(None, _cells(line, header[1])))
+        ):
+            return header
+        header = place, delimiter
+    return None
+
+
+def read_table(path: Path) -> Table:
+    """Rows with no cell filled are left out."""
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+        found = _find_header(lines)
+        if not found:
+            raise WorldserveError(
+                f"{path} has no header: it needs the columns time, key and state, or a name for "
+                "each key and axis above rows of numbers, with commas, semicolons or tabs between"
+            )
+        place, delimiter = found
+        names = [*map(_column_name, _cells(lines[place], delimiter))]
+        table = Table(path, {name: [] for name in names if name}, [])
+        if twice := [name for name in table.columns if names.count(name) > 1]:
+            raise WorldserveError(f"{path} has two columns named {twice[0]}")
+        for number, line in enumerate(lines[place + 1 :], start=place + 2):
+            cells = _cells(line, delimiter)
+            if (
+                not any(cells)
+                or line.startswith("#")
+                or [*map(_column_name, cells[:1])] == ["time"]
+            ):
+                continue
+            table.lines.append(number)
+            if any(cells[len(names) :]):
+                hint = ": with decimal commas, put semicolons between them" * (delimiter == ",")
+                raise table.problem(-1, f"there are more cells than the header has{hint}")
+            for name, cell in zip(names, cells + [""] * len(names), strict=False):
+                if name:
+                    table.columns[name].append(cell)
+    except UnicodeDecodeError:
+        raise WorldserveError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
+    except (OSError, csv.Error) as error:
+        raise WorldserveError(f"cannot read {path}: {error}") from None
+    if not table.lines:
+        raise WorldserveError(f"{path} has no rows under its header")
+    return table
