@@ -11,7 +11,7 @@ from worldserve.engine.costs import Costs
 from worldserve.model.interface import Action, SlotModel, Start
 from worldserve.model.timing import open_copies, opening_copies, time_slots, time_step
 
-TIMING_SECONDS, SECOND_ROUND_SECONDS, MOST_ROUNDS = 0.35, 1.0, 5
+BRIEF_TIMING_SECONDS, TIMING_SECONDS, MOST_ROUNDS = 0.35, 1.0, 5
 EVERY_SIZE_SHARE = 0.6  # of a period
 PROBE_STEPS = 3
 REST_SECONDS, REST_FACTOR = 2.0, 8  # between probes: this long, or this many times the last one
@@ -31,13 +31,16 @@ def measure_costs(model: SlotModel) -> Costs:
         size = size + 1 if is_brief else min(2 * size, model.max_batch)
         times[size] = time_step(model, size)
     again = [size for size in times if size == 1 or times[size][1] < period]
+    is_queued = _queues_work(model)
     for done in range(1, MOST_ROUNDS):
-        if time.perf_counter() - began > (TIMING_SECONDS if done > 1 else SECOND_ROUND_SECONDS):
+        # Admission leaves a GPU less slack than a CPU, so its times must be the more exact.
+        limit = TIMING_SECONDS if is_queued or done == 1 else BRIEF_TIMING_SECONDS
+        if time.perf_counter() - began > limit:
             break
         for size in again:
             times[size] = min(times[size], time_step(model, size), key=lambda pair: pair[1])
     queued_share = None
-    if _queues_work(model):
+    if is_queued:
         queued_share = statistics.median(1 - drawn / whole for drawn, whole in times.values())
     for slot in range(model.max_batch):
         model.close(slot)
