@@ -39,7 +39,7 @@ replicas:
   # No CPU limit: throttling makes frames late.
   resources:
     requests: {cpu: "3", memory: 8Gi}
-  # As in a container. Every flag is a variable: {name: WORLDSERVE_MAX_SESSIONS, value: "28"}.
+  # As in a container. Every flag is a variable: {name: WORLDSERVE_TURN_SECONDS, value: "300"}.
   env: []
   volumeMounts: []
   # As in a pod.

@@ -17,7 +17,7 @@ from worldserve.model.interface import Action
 Batch: TypeAlias = list[tuple[Session, StepRequest]]
 
 # Real time comes first, but a full device takes on a control operation after this many times the
-# last one's length, so that players can still join and save.
+# last one's length, or once it has caught up, so that players can still join and save.
 REST_AFTER_OP, LONGEST_REST_SECONDS = 8, 0.25
 # A crowd's replay is allowed to take longer, or backups would take up most of a busy device.
 MOST_REPLAYING, LEAST_SPARE = 16, 0.25
@@ -147,10 +147,11 @@ class Scheduler:
         """The fewer play, the shorter the rest: a dead server's players all arrive at once."""
         ticking = len(self._ticking())
         load = min(1.0, ticking / self.costs.realtime_capacity)
-        spare = max(self.costs.most_players - ticking, 0.01)  # in players
+        spare = self.costs.most_players - ticking  # with none, no rest would keep them on time
+        to_catch_up = ticking / max(spare, 1) if spare > 0 else 0
         self._op_seconds = now - began
         self.costs.drained()
-        rest = max(REST_AFTER_OP * load**2, ticking / spare) * self._op_seconds
+        rest = max(REST_AFTER_OP * load**2, to_catch_up) * self._op_seconds
         self._next_op_at = now + min(rest, LONGEST_REST_SECONDS)
 
     def step_done(self, batch: Batch, drawn_at: float) -> None:
