@@ -62,6 +62,7 @@ def by_frame(delimiter=",", flags="01"):
         LOG.replace("time", "Time (s)").replace("left", "ArrowLeft").replace("space", "Key.space"),
         "\n".join(["time,key,state", *LOG.splitlines()[:0:-1]]),
         by_frame(),
+        by_frame("\t", ["up", "down"]),
         "Take 2;\n\n" + by_frame(";", ["FALSE", "TRUE"]) + "\n;\n",
     ],
 )
@@ -76,6 +77,8 @@ def test_a_log_gives_the_same_keys_however_it_was_saved(video, log):
     [
         (LOG.replace("0.35", "0,35"), "line 3: there are more cells.*semicolons"),
         (LOG.replace("0.35", "soon"), "line 3: time must be a number, and is 'soon'"),
+        (LOG.replace("0.35", "#VALUE!"), "line 3: time must be a number"),
+        (by_frame().replace("Space", "Space,note").replace("0,0", "0,0,hi", 1), "line 2: note"),
         (LOG.replace("0.35", '"1,350"'), "one decimal mark"),
         (LOG.replace("left,up", "left,upp"), "line 5: state must be down or up"),
         (LOG.replace("0.", "1700000000."), "--offset"),

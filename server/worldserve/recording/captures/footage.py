@@ -53,7 +53,7 @@ class Footage:
             width, height = height, width
         times, done = self.times[shown] + self._began, 0
         with self._open() as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             for frame in container.decode(stream):
                 if due := int(np.searchsorted(times, frame.time + 1e-6, "right")) - done:
                     image = frame.to_ndarray(

@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +33,8 @@ class Table:
         """With `empty=None`, an empty cell is an error."""
         cells = self.columns[name]
         comma, point = (next((c for c in cells if mark in c), None) for mark in ",.")
-        values = [_number(cell) if cell else empty for cell in cells]
+        blanks = ("", "nan") if empty and math.isnan(empty) else ("",)
+        values = [empty if cell.lower() in blanks else _number(cell) for cell in cells]
         if None in values:
             row = values.index(None)
             raise self.problem(row, f"{name} must be a number, and is {cells[row][:40]!r}")
@@ -69,31 +71,34 @@ def _column_name(cell: str) -> str:
 
 
 def _find_header(lines: list[str]) -> tuple[int, str] | None:
-    """Its place and its delimiter. It has `key` and `state`, or is the last line before numbers."""
-    header = None
+    """Its place and its delimiter. It has `key` and `state`, or is the last line before values."""
+    before = None
     for place, line in enumerate(lines[:HEADER_LINES]):
         if not line.strip(DELIMITERS + ' "'):
             continue
         delimiter = max(DELIMITERS, key=lambda delimiter: len(_cells(line, delimiter)))
-        cells = [cell for cell in _cells(line, delimiter) if cell]
-        if {"key", "state"} <= {*map(_column_name, cells)}:
+        if {"key", "state"} <= {*map(_column_name, _cells(line, delimiter))}:
             return place, delimiter
-        # Keys may be called up, down or x, so only a digit, true or false shows a row of values.
-        has_values = re.search(r"\d|true|false", line.lower())
-        if (
-            header
-            and has_values
-            and None not in map(_number, filter(None, _cells(line, header[1])))
-        ):
-            return header
-        header = place, delimiter
+        if before and _heads(_cells(lines[before[0]], before[1]), _cells(line, before[1])):
+            return before
+        before = place, delimiter
     return None
+
+
+def _heads(names: list[str], row: list[str]) -> bool:
+    """Keys may be called 1 or up, so a title is told from a header by the cells that it fills."""
+    values = [_number(cell) for cell in row if cell]
+    has_index = not names[0]  # pandas leaves its first column without a name
+    is_wide = sum(map(bool, names)) + has_index >= len(values)
+    has_words = any(name and not re.fullmatch(r"[-\d.,]+", name) for name in names)
+    has_time = any(re.fullmatch(r"-?\d+[.,]\d+", name) for name in names)
+    return has_words and not has_time and is_wide and values.count(None) < len(values) / 2
 
 
 def read_table(path: Path) -> Table:
     """Rows with no cell filled are left out."""
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
+        lines = unicodedata.normalize("NFKC", path.read_text("utf-8-sig")).splitlines()
         found = _find_header(lines)
         if not found:
             raise WorldserveError(
@@ -107,11 +112,7 @@ def read_table(path: Path) -> Table:
             raise WorldserveError(f"{path} has two columns named {twice[0]}")
         for number, line in enumerate(lines[place + 1 :], start=place + 2):
             cells = _cells(line, delimiter)
-            if (
-                not any(cells)
-                or line.startswith("#")
-                or [*map(_column_name, cells[:1])] == ["time"]
-            ):
+            if not any(cells) or line.startswith("# ") or line == lines[place]:
                 continue
             table.lines.append(number)
             if any(cells[len(names) :]):
