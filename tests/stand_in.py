@@ -40,14 +40,25 @@ def told(image):
     return json.loads(image.tobytes().partition(b"\0")[0])
 
 
+def frame_at(film, index):
+    """Forwards and then backwards, so that there is no cut."""
+    last = len(film) - 1
+    return film[last - abs(index % (2 * last) - last)]
+
+
 class StandIn(SlotModel):
     def __init__(
         self, slots=8, fixed=0.0, each=0.0, backdrop=None, frames_per_step=1, max_batch=16,
         fps=30.0, size=(128, 128), start_images=2, decode_seconds=None, save_bytes=0,
         open_seconds=0.0, save_steps=1, takes_mouse=True, slow_steps=0, compact_frames=0,
-        part_bytes=0,
+        part_bytes=0, film=None,
     ):  # fmt: skip
-        """With `decode_seconds`, it is like a video world: late pictures, a short first step."""
+        """With `decode_seconds`, it is like a video world: late pictures, a short first step.
+
+        With `film`, a .npy file of frames, it replays those and writes nothing into them.
+        """
+        self._film = np.load(film) if film else None
+        size = self._film.shape[2:0:-1] if film else size
         self._decode_seconds, self._open_seconds = decode_seconds, open_seconds
         self.compact_frames, self._part_bytes = compact_frames, part_bytes
         self._save_bytes, self._save_steps = save_bytes, save_steps
@@ -143,6 +154,8 @@ class StandIn(SlotModel):
         return replace(picture, image=image, wait=wait)
 
     def _picture(self, world):
+        if self._film is not None:
+            return Picture(frame_at(self._film, world["index"]), world["index"], False)
         image, text = self._backdrop.copy(), json.dumps(world).encode() + b"\0"
         image.reshape(-1)[: len(text)] = np.frombuffer(text, np.uint8)
         return Picture(image, world["index"], world["prompt"] == "end")

@@ -11,6 +11,7 @@ import grpc
 from worldserve_client import requests, rpc
 from worldserve_client.errors import WorldError, error_for
 from worldserve_client.grpc_errors import problem_of, write_unless_over
+from worldserve_client.receipts import Receipts
 from worldserve_client.transport import bearer, credentials, timed_out
 from worldserve_client.v1 import world_pb2 as pb
 from worldserve_client.world import AsyncWorld, Link
@@ -24,8 +25,11 @@ class AsyncStream:
     def __init__(self, exchange: Exchange) -> None:
         self._requests: asyncio.Queue[bytes] = asyncio.Queue()
         self._responses: asyncio.Queue[pb.PlayResponse | WorldError | None] = asyncio.Queue()
+        self.receipts = Receipts()
         # The task holds no reference to us, so dropping the stream cancels it.
-        self._task = asyncio.create_task(_pump(exchange, self._requests, self._responses))
+        self._task = asyncio.create_task(
+            _pump(exchange, self._requests, self._responses, self.receipts)
+        )
 
     def send(self, request: pb.PlayRequest) -> None:
         self._requests.put_nowait(request.SerializeToString())
@@ -49,6 +53,7 @@ async def _pump(
     exchange: Exchange,
     outgoing: asyncio.Queue[bytes],
     responses: asyncio.Queue[pb.PlayResponse | WorldError | None],
+    receipts: Receipts,
 ) -> None:
     async def requests_forever() -> AsyncIterator[bytes]:
         while True:
@@ -61,7 +66,7 @@ async def _pump(
                 response = pb.PlayResponse.FromString(data)
                 if response.HasField("failed"):  # how a gateway reports the call's status
                     raise error_for(response.failed)
-                responses.put_nowait(response)
+                responses.put_nowait(receipts.note(response, len(data)))
     except WorldError as error:
         ending = error
     finally:

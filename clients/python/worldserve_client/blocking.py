@@ -15,6 +15,7 @@ from worldserve_client import interrupts, requests, rpc
 from worldserve_client.errors import WorldError, error_for
 from worldserve_client.frame import Frame
 from worldserve_client.grpc_errors import problem_of
+from worldserve_client.receipts import Receipts
 from worldserve_client.transport import bearer, credentials, timed_out
 from worldserve_client.v1 import world_pb2 as pb
 from worldserve_client.world import AsyncWorld, Link
@@ -56,12 +57,13 @@ class _Mailbox:
 class _Stream:
     def __init__(self, channel: grpc.Channel, metadata: tuple[tuple[str, str], ...]) -> None:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._responses = _Mailbox()
+        self._responses, self.receipts = _Mailbox(), Receipts()
         self._call: Any = None
         play: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(rpc.PLAY)
         self._call = play(iter(self._requests.get, None), metadata=metadata)
         # The thread holds no reference to us, so dropping the stream cancels it.
-        threading.Thread(target=_pump, args=(self._call, self._responses), daemon=True).start()
+        arguments = self._call, self._responses, self.receipts
+        threading.Thread(target=_pump, args=arguments, daemon=True).start()
 
     def send(self, request: pb.PlayRequest) -> None:
         self._requests.put(request.SerializeToString())
@@ -77,11 +79,11 @@ class _Stream:
     __del__ = cancel
 
 
-def _pump(call: Any, responses: _Mailbox) -> None:
+def _pump(call: Any, responses: _Mailbox, receipts: Receipts) -> None:
     ending = None
     try:
         for data in call:
-            responses.put(pb.PlayResponse.FromString(data))
+            responses.put(receipts.note(pb.PlayResponse.FromString(data), len(data)))
     except grpc.RpcError as error:
         ending = error_for(problem_of(error))
     finally:
@@ -122,6 +124,10 @@ class World:
     @property
     def frame(self) -> Frame:
         return self._inner.frame
+
+    @property
+    def received_bytes(self) -> int:
+        return self._inner.received_bytes
 
     @property
     def last_save(self) -> bytes | None:

@@ -1,9 +1,10 @@
 """Builds requests from the arguments that users give."""
 
+import importlib.util
 import io
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack
+from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack, get_args
 
 import numpy as np
 import PIL.Image
@@ -12,9 +13,9 @@ from numpy.typing import NDArray
 from worldserve_client import rpc
 from worldserve_client.v1 import world_pb2 as pb
 
-Codec: TypeAlias = Literal["jpeg", "png", "webp", "raw"]
+Codec: TypeAlias = Literal["jpeg", "png", "webp", "raw", "video"]
 Picture: TypeAlias = NDArray[np.uint8] | bytes | str | Path
-CODECS = {"jpeg": pb.CODEC_JPEG, "png": pb.CODEC_PNG, "webp": pb.CODEC_WEBP, "raw": pb.CODEC_RAW}
+CODECS = {name: pb.Codec.Value(f"CODEC_{name.upper()}") for name in get_args(Codec)}
 FRAMES_ON_THEIR_WAY = 8
 FEWEST_CREDITS = 3  # steps: one that is drawn, one that is paced out, and one for the way back
 JPEG_QUALITY = 95
@@ -39,6 +40,7 @@ class OpenOptions(StartOptions, total=False):
     realtime: bool  # lockstep by default
     codec: Codec  # "jpeg" by default
     quality: int
+    adaptive: bool  # True by default: in real time, the credit and the quality follow the network
     backups: bool  # True by default: the world outlives its server
     wait_seconds: float  # in a full server's line; by default, it is not joined
     on_wait: Callable[[int], object]  # is told each new place in the line; 1 is next
@@ -81,10 +83,13 @@ def opening(
     codec: Codec = "jpeg",
     quality: int = 0,
     backups: bool = True,
+    adaptive: bool = True,
     **options: Unpack[StartOptions],
 ) -> pb.Open:
     if codec not in CODECS:
         raise ValueError(f"unknown codec {codec!r}: use one of {list(CODECS)}")
+    if codec == "video" and not importlib.util.find_spec("av"):
+        raise ModuleNotFoundError("video needs PyAV: install the client's `video` extra", name="av")
     return pb.Open(
         mode=pb.MODE_REALTIME if realtime else pb.MODE_LOCKSTEP,
         codec=CODECS[codec],
@@ -93,6 +98,7 @@ def opening(
         resumable=True,
         backups=backups,
         holds_frames=True,
+        adaptive=adaptive and realtime,
     )
 
 

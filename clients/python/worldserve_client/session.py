@@ -8,6 +8,7 @@ from contextlib import suppress
 from enum import Enum, auto
 
 from worldserve_client import requests
+from worldserve_client.decoding import BrokenVideoError, Decoder
 from worldserve_client.errors import (
     ConnectionLostError,
     ServerFullError,
@@ -18,6 +19,7 @@ from worldserve_client.errors import (
 )
 from worldserve_client.frame import Frame
 from worldserve_client.journal import Journal
+from worldserve_client.receipts import Receipts, credit_batch
 from worldserve_client.retries import (
     MOST_LOSSES,
     STEADY_SECONDS,
@@ -61,6 +63,7 @@ class Session:
         self.journal = Journal(self.realtime)
         self.frames: deque[Frame] = deque()
         self.errors: deque[tuple[int, WorldError]] = deque()  # about frames, by input id or 0
+        self.receipts: list[Receipts] = []  # of each stream that it has had
         self.unopened_fork = ""  # its world token
         self._dialer, self._setbacks = dialer, Setbacks()
         self._patience = Patience(max(patience.seconds, dialer.resume_seconds), patience.on_wait)
@@ -70,6 +73,7 @@ class Session:
             mode=opening.mode,
             codec=opening.codec,
             quality=opening.quality,
+            adaptive=opening.adaptive,
             resumable=opening.resumable,
             backups=opening.backups,
             holds_frames=opening.holds_frames,
@@ -149,7 +153,10 @@ class Session:
         elif response.HasField("waiting"):
             await self._wait_in_line(response.waiting)
         else:
-            self._handle(response)
+            try:
+                self._handle(response)
+            except BrokenVideoError as error:
+                self._lose(error)
 
     async def _wait_in_line(self, waiting: pb.Waiting) -> None:
         journal = self.journal
@@ -168,7 +175,7 @@ class Session:
         ):
             self._stream.cancel()
             self._attach(*found)
-            self._catch_up(self._frame(found[1].frame), moved=True)
+            self._catch_up(self._decode(found[1].frame), moved=True)
 
     async def _wait_until_wanted(self) -> None:
         """Paused worlds that came straight back would take the slots from each other in turn."""
@@ -210,7 +217,7 @@ class Session:
             case "frame":
                 if response.frame.HasField("prompt"):
                     self.opened.scene.prompt = response.frame.prompt
-                self._add_frame(self._frame(response.frame))
+                self._add_frame(self._decode(response.frame))
             case "backup":
                 journal.add_piece(response.backup)
             case "rejected":
@@ -256,6 +263,8 @@ class Session:
 
     def _attach(self, stream: Stream, opened: pb.Opened) -> None:
         self.state, self._stream, self.opened = State.OPEN, stream, opened
+        self.receipts.append(stream.receipts)
+        self._decode = Decoder(opened, self._options.codec)
         self._attached_at = time.monotonic()
         self._patience.place = 0
         self._wait_ends, self._gave_way = None, False
@@ -269,7 +278,7 @@ class Session:
         self.frames.clear()
         self.errors.clear()
         self.journal.begin_with_seed(start, self.opened.seed)
-        self.frame = self._frame(self.opened.frame)
+        self.frame = self._decode(self.opened.frame)
         self._newest = self.frame.index
         self.journal.hold(self.frame, self.opened.held_frames)
 
@@ -305,7 +314,7 @@ class Session:
             self._leave(State.FAILED, error)
             raise error from cause
         self._attach(stream, opened)
-        self._catch_up(self._frame(opened.frame), moved=opened.world_token != token)
+        self._catch_up(self._decode(opened.frame), moved=opened.world_token != token)
 
     def _catch_up(self, latest: Frame, *, moved: bool) -> None:
         missed = latest.index - self._newest - 1
@@ -331,8 +340,9 @@ class Session:
 
     def _give_credit(self, steps: int) -> None:
         self._credits_owed += steps
-        if self.realtime and self._credits_owed >= self._credit_window // 2:
-            self.send(pb.PlayRequest(credit=self._credits_owed))
+        if self.realtime and self._credits_owed >= credit_batch(self._credit_window):
+            receipt = self._stream.receipts.take() if self._options.adaptive else None
+            self.send(pb.PlayRequest(credit=self._credits_owed, receipt=receipt))
             self._credits_owed = 0
 
     @property
@@ -349,7 +359,3 @@ class Session:
     @property
     def _unread_steps(self) -> int:
         return sum(not frame.remaining for frame in self.frames)
-
-    def _frame(self, message: pb.Frame) -> Frame:
-        world, is_raw = self.opened.world, self._options.codec == pb.CODEC_RAW
-        return Frame.of(message, (world.height, world.width, 3) if is_raw else None)

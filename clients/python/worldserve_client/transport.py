@@ -6,11 +6,14 @@ from typing import Protocol
 import grpc
 
 from worldserve_client.errors import WorldError, WorldTimeoutError
+from worldserve_client.receipts import Receipts
 from worldserve_client.v1 import world_pb2 as pb
 
 
 class Stream(Protocol):
     """One Play call. It is cancelled when nothing refers to it any more."""
+
+    receipts: Receipts
 
     def send(self, request: pb.PlayRequest) -> None:
         """Never waits, and never fails: `receive` reports a broken stream."""

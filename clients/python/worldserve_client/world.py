@@ -76,6 +76,11 @@ class AsyncWorld:
         return self._session.frame
 
     @property
+    def received_bytes(self) -> int:
+        """Of all its messages so far, backups included."""
+        return sum(receipts.bytes for receipts in self._session.receipts)
+
+    @property
     def last_save(self) -> bytes | None:
         """The newest save or backup, which remains when the world could not be resumed."""
         start = self._session.journal.start

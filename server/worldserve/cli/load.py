@@ -22,7 +22,10 @@ def load(
     ] = False,
     max_sessions: Annotated[int, typer.Option(min=1, max=5_000, help="Ends the search.")] = 512,
     min_on_time: Annotated[float, typer.Option(min=0, max=1, help="The target.")] = 0.99,
-    codec: Literal["jpeg", "png", "webp", "raw"] = "jpeg",
+    codec: Annotated[
+        Literal["jpeg", "png", "webp", "raw", "video"],
+        typer.Option(help="The page uses video where it can."),
+    ] = "jpeg",
     backups: Annotated[bool, typer.Option(help="Players ask for them, as the page does.")] = True,
     tls: options.Tls = False,
     tls_ca: options.TlsCa = None,

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+from worldserve.engine.encoding_cost import usable_cores
 from worldserve.engine.events import Event
 from worldserve.engine.line import Arrival, Outputs, Ticket
 from worldserve.engine.measuring import Prober, measure_costs
@@ -34,7 +35,9 @@ class Engine:
         self.model, self.description = model, model.description
         self.reference_error = model.warm_up()
         costs = measure_costs(model)
-        self.scheduler = Scheduler(model.description, model.slots, costs, quotas, self._tell)
+        self.scheduler = Scheduler(
+            model.description, model.slots, costs, quotas, self._tell, usable_cores()
+        )
         self._deliver = deliver
         self._changed = threading.Condition(threading.Lock())
         self._worker = Worker(model, self.scheduler, self._changed, deliver, on_batch)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from worldserve.engine.costs import Costs
+from worldserve.engine.encoding_cost import EncodingCost
 from worldserve.engine.line import Outputs
 from worldserve.engine.punctuality import Punctuality
 from worldserve.engine.seats import Seats
@@ -33,6 +34,7 @@ class Scheduler:
         costs: Costs,
         quotas: Quotas,
         tell: Callable[[Outputs], None] = lambda news: None,
+        cores: float = math.inf,
     ) -> None:
         self.table = SlotTable(slots, quotas)
         self.seats = Seats(
@@ -45,6 +47,7 @@ class Scheduler:
         )
         self.costs = costs
         self.skipped_ticks, self.punctuality = 0, Punctuality()
+        self.starved_ticks, self.encoding_cost = 0, EncodingCost(description.fps, cores)
         self._description, self._slots, self._quotas = description, slots, quotas
         self._most_credits = most_credits(description.frames_per_step)
         self._next_op_at, self._op_seconds = -math.inf, 0.0
@@ -58,7 +61,8 @@ class Scheduler:
     @property
     def _expected_capacity(self) -> int:
         by_host = max(1, int(HOST_FRAMES_A_SECOND / self._description.fps))
-        return min(self._slots, self.costs.realtime_capacity, by_host)
+        by_encoding = self.encoding_cost.most_players
+        return int(min(self._slots, self.costs.realtime_capacity, by_host, by_encoding))
 
     def review(self, now: float) -> None:
         """Turns end, and capacity changes, with no request to mark the moment."""
@@ -87,15 +91,16 @@ class Scheduler:
         opened: bool = False,
     ) -> bool:
         """Change what decides whether a session's clock runs. Returns whether that started it."""
-        was_ticking = session.is_ticking
+        was_ticking, clock = session.is_ticking, session.clock
+        if clock and session.wants_ticks and not session.credits:
+            self.starved_ticks += clock.skip_to(now)
         session.credits = min(session.credits + credits, self._most_credits)
         if paused is not None:
             self.seats.pause(session, now, paused=paused, reserving=reserving)
         session.opened |= opened
-        if session.clock and session.is_ticking and not was_ticking:
+        if session.clock and not was_ticking:
             session.clock.skip_to(now)
-            return True
-        return False
+        return bool(session.clock) and session.is_ticking and not was_ticking
 
     def next_tick(self) -> float:
         return min((clock.due for _, clock in self._ticking()), default=math.inf)

@@ -149,9 +149,11 @@ class Clock:
         self.origin += (phase - self.phase) * self.period
         self.phase = phase
 
-    def skip_to(self, now: float) -> None:
-        """After a wait, go on with the first tick that is not in the past."""
-        self.tick = max(self.tick, math.ceil((now - self.origin) / self.period))
+    def skip_to(self, now: float) -> int:
+        """After a wait, go on with the first tick that is not in the past. Returns those missed."""
+        missed = max(0, math.ceil((now - self.origin) / self.period) - self.tick)
+        self.tick += missed
+        return missed
 
     def stale_ticks(self, now: float) -> int:
         """Those whose frames could no longer be on time; a burst would help nobody."""
@@ -195,5 +197,10 @@ class Session:
         return self.world.session is self
 
     @property
+    def wants_ticks(self) -> bool:
+        return self.opened and not self.paused and self.seated_at is not None
+
+    @property
     def is_ticking(self) -> bool:
+        """Not through `wants_ticks`, as the scheduler asks this of every session at each batch."""
         return self.opened and self.credits > 0 and not self.paused and self.seated_at is not None

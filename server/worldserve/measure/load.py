@@ -66,10 +66,13 @@ async def run_trial(
 
     counted = tally(visits, began, ended, *rhythm)
     received = sum(len(visit.arrivals) for visit in visits)
+    played = sum(visit.left - visit.opened for visit in visits if visit.opened)
     figures: Figures = {"sessions": sessions, **counted}
     return figures | {
         "fps": figures["total_fps"] / sessions,
-        "kb_per_frame": sum(visit.received_bytes for visit in visits) / max(received, 1) / 1e3,
+        "kb_per_frame": sum(visit.picture_bytes for visit in visits) / max(received, 1) / 1e3,
+        "kbit_per_player": sum(visit.received_bytes for visit in visits) / 125 / (played or 1),
+        "throttled": sum(visit.throttled for visit in visits) / max(received, 1),
         "late_inside_server": sum(
             began <= arrival.at and arrival.in_server > period
             for visit in visits

@@ -132,7 +132,8 @@ async def _visit(world: AsyncWorld, visit: Visit, rng: random.Random) -> None:
                     visit.moves.append(Move(now - before_at, abs(frame.index - before.index - 1)))
                 session, before, before_at = world.session_id, frame, now
                 visit.arrivals.append(_arrival(frame, now, len(visit.moves), description))
-                visit.received_bytes += len(frame.data)
+                visit.picture_bytes += len(frame.data)
+                visit.throttled += bool(frame.throttled)
                 while unanswered and unanswered[0][0] <= frame.input_id:
                     _, at = unanswered.popleft()
                     visit.presses.append(
@@ -144,6 +145,7 @@ async def _visit(world: AsyncWorld, visit: Visit, rng: random.Random) -> None:
     finally:
         for hand in hands:
             hand.cancel()
+        visit.received_bytes, visit.left = world.received_bytes, time.monotonic()
         # A key that never showed took at least this long.
         now = time.monotonic()
         visit.presses += [Press(at, now - at, math.inf) for _, at in unanswered]

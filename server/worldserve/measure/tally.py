@@ -36,12 +36,15 @@ class Visit:
     began: float
     ended: float = math.inf
     opened: float | None = None
+    left: float = 0.0  # when it stopped reading
     period: float = 0.0
     failure: str | None = None
     arrivals: list[Arrival] = field(default_factory=list)
     presses: list[Press] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
-    received_bytes: int = 0
+    picture_bytes: int = 0
+    received_bytes: int = 0  # backups included
+    throttled: int = 0  # frames
 
     def delays(self) -> list[tuple[float, float]]:
         """Each frame's tick on our clock, and how long after that tick it arrived.

@@ -127,8 +127,14 @@ class Backups:
         self._pieces, self._previous = deque(pieces), segments
         self.every = max(len(pieces), self._budget() - len(pieces))
 
-    def next_piece(self) -> pb.Backup:
-        return self._pieces.popleft()
+    def next_piece(self, most_bytes: float = math.inf) -> pb.Backup:
+        """A thin network gets smaller pieces, and so rarer backups."""
+        whole = self._pieces.popleft()
+        if len(whole.piece) <= most_bytes:
+            return whole
+        cut = math.ceil(most_bytes)
+        self._pieces.appendleft(pb.Backup(piece=whole.piece[cut:], last=whole.last))
+        return pb.Backup(piece=whole.piece[:cut], kept=whole.kept, frames=whole.frames)
 
     def _piece_bytes(self, *, in_parts: bool) -> int:
         pixels, fps = self._description.width * self._description.height, self._description.fps

@@ -19,11 +19,13 @@ class Encoded(NamedTuple):
     data: bytes
     began: float  # once the picture was on the host
     finished: float
+    cpu_seconds: float
 
 
 class _Job(NamedTuple):
     encoding: "Encoding"
     picture: Picture
+    is_first: bool
     result: asyncio.Future[Encoded]
 
 
@@ -38,17 +40,17 @@ class Encoding:
         self._encoder, self._one_at_a_time = encoder, asyncio.Lock()
         self.cpu_seconds = 0.0  # that the last picture took
 
-    def submit(self, picture: Picture) -> asyncio.Future[Encoded]:
+    def submit(self, picture: Picture, *, is_first: bool = False) -> asyncio.Future[Encoded]:
         if picture.wait or not self._encoder.is_quick:
-            return asyncio.create_task(self._encode_in_turn(picture))
+            return asyncio.create_task(self._encode_in_turn(picture, is_first))
         loop = asyncio.get_running_loop()
         if loop not in _quick_jobs:
             _quick_jobs[loop] = []
             loop.call_soon(_encode_quick_jobs, loop)  # once the rest of the batch has come
-        _quick_jobs[loop].append(job := _Job(self, picture, loop.create_future()))
+        _quick_jobs[loop].append(job := _Job(self, picture, is_first, loop.create_future()))
         return job.result
 
-    def encode(self, picture: Picture) -> Encoded:
+    def encode(self, picture: Picture, is_first: bool) -> Encoded:
         """Blocks, on any thread."""
         try:
             if picture.wait:
@@ -56,13 +58,13 @@ class Encoding:
         except Exception as error:
             raise FaultError(f"the device failed: {explain(error)}") from None
         began, cpu_began = time.monotonic(), time.thread_time()
-        data = self._encoder(picture.image)
+        data = self._encoder(picture.image, is_first=is_first)
         self.cpu_seconds = time.thread_time() - cpu_began
-        return Encoded(data, began, time.monotonic())
+        return Encoded(data, began, time.monotonic(), self.cpu_seconds)
 
-    async def _encode_in_turn(self, picture: Picture) -> Encoded:
+    async def _encode_in_turn(self, picture: Picture, is_first: bool) -> Encoded:
         async with self._one_at_a_time:
-            return await asyncio.wrap_future(_THREADS.submit(self.encode, picture))
+            return await asyncio.wrap_future(_THREADS.submit(self.encode, picture, is_first))
 
 
 def _encode_quick_jobs(loop: asyncio.AbstractEventLoop) -> None:
@@ -78,7 +80,7 @@ def _encode_quick_jobs(loop: asyncio.AbstractEventLoop) -> None:
 
 def _attempt(job: _Job) -> _Outcome:
     try:
-        return job.encoding.encode(job.picture)
+        return job.encoding.encode(job.picture, job.is_first)
     except Exception as error:  # it ends that one session
         return error
 

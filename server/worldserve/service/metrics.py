@@ -39,6 +39,15 @@ class Metrics:
             "Real-time frames sent more than a period after their place in their tick.",
             registry=registry,
         )
+        self.throttled = counter(
+            "throttled_frames",
+            "Frames sent while a slow network cost their session this.",
+            "cost",
+            ["quality", "speed"],
+        )
+        self.sent_bytes = Counter(
+            "worldserve_sent_bytes", "Sent to sessions, backups included.", registry=registry
+        )
         self.backup_bytes = Counter(
             "worldserve_backup_bytes", "Sent to clients as backups.", registry=registry
         )
@@ -115,4 +124,9 @@ class _EngineCollector(Collector):
             "worldserve_skipped_ticks",
             "Real-time ticks that got no frame because the device was behind.",
             engine.scheduler.skipped_ticks,
+        )
+        yield CounterMetricFamily(
+            "worldserve_starved_ticks",
+            "Real-time ticks that got no frame because the session had no credit.",
+            engine.scheduler.starved_ticks,
         )

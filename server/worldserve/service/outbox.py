@@ -27,7 +27,7 @@ class Outbox:
                 if isinstance(event, Ended):
                     break
                 for response in await self._responder.respond(event, early, self._urgent > 0):
-                    await write(response.SerializeToString())
+                    await write(self._responder.serialize(response))
                 self._count(event, -1)
                 self.sent.set()
         finally:

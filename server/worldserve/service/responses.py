@@ -1,17 +1,18 @@
 """Which messages each of a session's events becomes."""
 
 import asyncio
+import math
 import time
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import TypeAlias
 
+from worldserve.engine.engine import Engine
 from worldserve.engine.events import BackedUp, Drawn, Event, Forked, Opened, Placed, Rejected, Saved
-from worldserve.model.description import Description
 from worldserve.service import messages
 from worldserve.service.backups import Backups
 from worldserve.service.codecs import Encoder
 from worldserve.service.encoding import Encoded, Encoding
+from worldserve.service.flow import FlowControl
 from worldserve.service.metrics import Metrics
 from worldserve.service.pacing import Pacer
 from worldserve.service.timings import FrameTimer
@@ -25,22 +26,42 @@ class Responder:
         self,
         session_id: str,
         opening: pb.Open,
-        description: Description,
+        engine: Engine,
         metrics: Metrics,
         backups: Backups | None,
-        on_late: Callable[[], None],
     ) -> None:
+        description = engine.description
         self._id, self._description, self._metrics = session_id, description, metrics
         self._resumable, self._backups = opening.resumable, backups
         realtime = opening.mode == pb.MODE_REALTIME
-        self._encoding = Encoding(Encoder(opening.codec, opening.quality, description))
+        self._encoder = Encoder(opening, description)
+        self._encoding = Encoding(self._encoder)
+        self._flow = FlowControl(description) if realtime and opening.adaptive else None
         self._pacer = Pacer(description) if realtime and description.frames_per_step > 1 else None
-        self._timer = FrameTimer(description, realtime, metrics, on_late)
+        self._timer = FrameTimer(engine, realtime, metrics)
+
+    def grant(self, credits: int, receipt: pb.Receipt | None = None) -> int:
+        """The credits that the engine gets, for those that the client gave."""
+        if not self._flow:
+            return credits
+        credits = self._flow.grant(time.monotonic(), credits, receipt)
+        self._encoder.limit(self._flow.picture_bytes)
+        return credits
+
+    def serialize(self, response: pb.PlayResponse) -> bytes:
+        """Just before it is sent."""
+        data: bytes = response.SerializeToString()
+        self._metrics.sent_bytes.inc(len(data))
+        if self._flow:
+            picture_size = len(response.frame.data) if response.HasField("frame") else None
+            self._flow.send(time.monotonic(), len(data), picture_size)
+        return data
 
     def encode_early(self, event: Event) -> EarlyEncoding:
         """Pictures are encoded as they come, and so in the order in which they are sent."""
-        drawn = event.latest if isinstance(event, Opened) else event
-        return self._encoding.submit(drawn.picture) if isinstance(drawn, Drawn) else None
+        if isinstance(event, Opened):
+            return self._encoding.submit(event.latest.picture, is_first=True)
+        return self._encoding.submit(event.picture) if isinstance(event, Drawn) else None
 
     async def respond(
         self, event: Event, early: EarlyEncoding, hurry: bool
@@ -58,11 +79,12 @@ class Responder:
                     await asyncio.sleep(send_at - time.monotonic())
                 messages.fill_frame(response.frame, event, encoded.data)
                 self._timer.record(response.frame.timings, event, encoded)
+                self._mark_throttled(response.frame)
                 return [response, *self._next_piece()]
             case BackedUp(is_last=True):
                 # Not `saved`, which clients take only as an answer, or as the cue to open again.
                 rest = []
-                while piece := self._next_piece():
+                while piece := self._next_piece(is_paced=False):
                     rest += piece
                 blob = await asyncio.to_thread(event.snapshot.exact)
                 return [*rest, pb.PlayResponse(backup=pb.Backup(piece=blob, last=True))]
@@ -78,6 +100,7 @@ class Responder:
                 opened.session_id, opened.seed, opened.backups = self._id, event.seed, bool(backups)
                 opened.held_frames = backups.held_frames if backups else 0
                 opened.world_token = event.world_token if self._resumable else ""
+                opened.video = self._encoder.video
                 opened.world.CopyFrom(messages.world(self._description))
                 opened.scene.CopyFrom(pb.Scene(**asdict(event.scene)))
                 assert early
@@ -91,9 +114,19 @@ class Responder:
                 response.rejected.CopyFrom(messages.problem(event.error, *event.request))
         return [response]
 
-    def _next_piece(self) -> list[pb.PlayResponse]:
+    def _mark_throttled(self, frame: pb.Frame) -> None:
+        if self._flow and self._flow.is_slow:
+            frame.throttled = pb.THROTTLED_SPEED
+            self._metrics.throttled["speed"].inc()
+        elif self._encoder.is_lowered:
+            frame.throttled = pb.THROTTLED_QUALITY
+            self._metrics.throttled["quality"].inc()
+
+    def _next_piece(self, *, is_paced: bool = True) -> list[pb.PlayResponse]:
         if not (self._backups and self._backups.is_sending):
             return []
-        backup = self._backups.next_piece()
+        backup = self._backups.next_piece(
+            self._flow.backup_bytes if self._flow and is_paced else math.inf
+        )
         self._metrics.backup_bytes.inc(backup.ByteSize())
         return [pb.PlayResponse(backup=backup)]

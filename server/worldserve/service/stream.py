@@ -69,9 +69,8 @@ class Stream:
             replayable = None if self._realtime else engine.replayable_steps
             held = engine.model.compact_frames if opening.holds_frames else 0
             backups = Backups(description, settings.backup_mbps, replayable, self._respace, held)
-        self._outbox = Outbox(
-            Responder(self._id, opening, description, metrics, backups, engine.note_late_step)
-        )
+        self._responder = Responder(self._id, opening, engine, metrics, backups)
+        self._outbox = Outbox(self._responder)
         self._closing = self._has_opened = False
         self._heard_at = time.monotonic()
         self._rate = limits.RateLimit(self._heard_at)
@@ -173,7 +172,7 @@ class Stream:
         self._log("session opened", mode="realtime" if self._realtime else "lockstep")
         self._metrics.usage_sessions.labels(self._label).inc()
         opening, self._opening = self._opening, pb.Open()  # a start can be large
-        self._engine.pace(self._session, credits=opening.credit)
+        self._engine.pace(self._session, credits=self._responder.grant(opening.credit))
         if self._backups:
             self._respace(self._backups.every)
         if not self._session.world.latest:
@@ -220,11 +219,14 @@ class Stream:
         if kind == "input":
             action = messages.read_action(request.input, engine.description)
             await self._input(action, RequestIds(request.id, request.input.id))
-        elif kind in ("credit", "pause"):
+        elif kind == "credit":
             self._rate.count(self._heard_at)
-            paused = request.pause if kind == "pause" else None
-            engine.pace(session, credits=request.credit, paused=paused)
-            if paused:  # after any place that the engine has told already
+            receipt = request.receipt if request.HasField("receipt") else None
+            engine.pace(session, credits=self._responder.grant(request.credit, receipt))
+        elif kind == "pause":
+            self._rate.count(self._heard_at)
+            engine.pace(session, paused=request.pause)
+            if request.pause:  # after any place that the engine has told already
                 asyncio.get_running_loop().call_soon(self._place.end)
         elif kind == "reserve":
             self._rate.count(self._heard_at)

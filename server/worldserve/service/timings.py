@@ -1,25 +1,18 @@
 """How long a frame took at each stage, for its client and for the metrics."""
 
 import time
-from collections.abc import Callable
 
+from worldserve.engine.engine import Engine
 from worldserve.engine.events import Drawn
-from worldserve.model.description import Description
 from worldserve.service.encoding import Encoded
 from worldserve.service.metrics import Metrics
 from worldserve_client.v1 import world_pb2 as pb
 
 
 class FrameTimer:
-    def __init__(
-        self,
-        description: Description,
-        realtime: bool,
-        metrics: Metrics,
-        on_late: Callable[[], None],
-    ) -> None:
-        self._on_late = on_late
-        self._description, self._realtime, self._metrics = description, realtime, metrics
+    def __init__(self, engine: Engine, realtime: bool, metrics: Metrics) -> None:
+        self._engine, self._description = engine, engine.description
+        self._realtime, self._metrics = realtime, metrics
 
     def record(self, timings: pb.Timings, drawn: Drawn, encoded: Encoded) -> None:
         """Just before the frame is sent."""
@@ -38,9 +31,10 @@ class FrameTimer:
         metrics.model.observe(model)
         metrics.encode.observe(encode)
         if self._realtime:
+            self._engine.scheduler.encoding_cost.observe(encoded.cpu_seconds)
             metrics.tick_to_send.observe(total)
             if total > self._description.step_seconds:
                 metrics.late.inc()
                 # Not by the time of sending, which a client that reads slowly can put off.
                 if not drawn.place and encoded.finished - due > self._description.step_seconds:
-                    self._on_late()
+                    self._engine.note_late_step()

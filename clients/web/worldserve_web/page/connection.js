@@ -5,6 +5,7 @@ import { Journal } from "./journal.js";
 import { Place } from "./place.js";
 import { Attempts, MOST_LOSSES, STEADY_MS, Setbacks } from "./retries.js";
 import { PlaySocket } from "./socket.js";
+import { decodableVideos } from "./video.js";
 
 const FRAMES_ON_THEIR_WAY = 8, FEWEST_CREDITS = 3; // a credit is one step
 const SILENCE_MS = 5000; // a socket that owes us frames for this long is dead
@@ -32,6 +33,7 @@ export class WorldConnection {
   #options;
   /** @type {(typeof State)[keyof typeof State]} */ #state = State.CLOSED;
   /** @type {import("./wire.js").Schema | undefined} */ #schema;
+  /** @type {number[]} */ #videos = [];
   /** @type {PlaySocket | undefined} */ #socket;
   /** @type {ReturnType<typeof setTimeout> | undefined} */ #retryTimer;
   /** @type {Opened | undefined} the newest */ #opened;
@@ -51,9 +53,10 @@ export class WorldConnection {
    * The world begins paused.
    * @param {string | URL} base The gateway's address, ending in a slash.
    * @param {Listener} listener
-   * @param {{codec?: "jpeg" | "png" | "webp", quality?: number, backups?: boolean,
+   * @param {{codec?: "jpeg" | "png" | "webp" | "video", quality?: number, backups?: boolean,
    *   start?: Start, worldToken?: string, resumeFrom?: Start}} options To go on with another
    *   connection's world, give a `worldToken` from its `fork`, its `lastStart` as `resumeFrom`, or both.
+   *   With "video", frames come with a `picture` if the browser can decode them, and otherwise as JPEG.
    */
   constructor(base, listener, options = {}) {
     this.#base = base;
@@ -142,8 +145,9 @@ export class WorldConnection {
    * @param {Frame} frame
    */
   frameUsed(frame) {
-    if (!this.#owing.delete(frame) || ++this.#creditsOwed < this.#creditWindow / 4) return;
-    this.#send({ credit: this.#creditsOwed });
+    frame.picture?.then((bitmap) => bitmap?.close());
+    if (!this.#owing.delete(frame) || ++this.#creditsOwed < this.#creditWindow / 3) return;
+    this.#send({ credit: this.#creditsOwed, receipt: this.#socket?.takeReceipt() });
     this.#creditsOwed = 0;
   }
 
@@ -190,6 +194,7 @@ export class WorldConnection {
   async #dial() {
     this.#enter(State.OPENING);
     this.#schema ??= await fetch(new URL("schema.json", this.#base)).then((reply) => reply.json()).catch(() => {});
+    if (this.#schema && this.#options.codec === "video") this.#videos = await decodableVideos(this.#schema);
     if (this.#state !== State.OPENING || this.#socket) return; // closed or connected meanwhile
     if (!this.#schema) return this.#end(LOST);
     this.#socket = this.#openSocket(this.#schema, () => ({ world_token: this.#worldToken, wait: this.#attempts.joinsLine }));
@@ -207,7 +212,9 @@ export class WorldConnection {
         socket.send({
           open: {
             mode: schema.enums.MODE_REALTIME,
-            codec: schema.enums[`CODEC_${codec.toUpperCase()}`],
+            codec: schema.enums[`CODEC_${codec === "video" ? "JPEG" : codec.toUpperCase()}`],
+            videos: this.#videos,
+            adaptive: true,
             quality,
             resumable: true,
             may_set_aside: true,

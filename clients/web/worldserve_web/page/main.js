@@ -14,7 +14,7 @@ import { Score } from "./score.js";
 import { Screen } from "./screen.js";
 import { Setup } from "./setup.js";
 import { firstState, isAtHand, nextState, shown } from "./state.js";
-import { describe, element, notice, promptBox, render } from "./view.js";
+import { describe, element, notice, promptBox, render, showThrottling } from "./view.js";
 import { GAVE_WAY, YOUR_TURN, badFile } from "./words.js";
 
 const LAST_TAPS_MS = 500; // taps meant for the game that just ended do not start the next
@@ -144,6 +144,7 @@ function frame(frame) {
   setup.see(frame);
   score.add(frame);
   screen.add(frame);
+  showThrottling(frame.throttled);
   if (prompt !== setup.prompt || waiting !== setup.waiting) refresh();
 }
 

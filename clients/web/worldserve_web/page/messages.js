@@ -10,10 +10,11 @@
  * @typedef {{input_wait: number, queue: number, model: number, encode: number, total: number}} Timings
  * @typedef {{index: number, data: Uint8Array<ArrayBuffer>, ended: boolean, input_id: number,
  *   tick: number, place: number, remaining: number, prompt_id: number, timings?: Timings,
- *   reward?: number, info: Record<string, number>, prompt?: string}} Frame
+ *   reward?: number, info: Record<string, number>, prompt?: string, throttled: number,
+ *   picture?: Promise<ImageBitmap | null>}} Frame A video frame's `picture` lasts until `frameUsed`.
  * @typedef {{prompt?: string, view?: string, from_images?: boolean}} Scene
  * @typedef {{world: World, frame: Frame, seed: number | bigint, world_token: string,
- *   backups: boolean, held_frames: number, scene?: Scene}} Opened
+ *   backups: boolean, held_frames: number, video: number, scene?: Scene}} Opened
  * @typedef {{code: string, message: string, retry_ms?: number, input_id?: number,
  *   request_id?: number, attempts?: number}} Problem
  * @typedef {{seed?: number | bigint, prompt?: string, save?: Uint8Array, images?: Uint8Array[],

@@ -55,7 +55,8 @@ export class Screen {
     this.#waiting.push(entry);
     if (frame.timings) this.#delays.push(entry.arrived - this.#time(frame));
     this.#delays = this.#delays.slice(-PACING_FRAMES);
-    createImageBitmap(new Blob([frame.data])).catch(() => null).then((bitmap) => (entry.bitmap = bitmap));
+    const picture = frame.picture ?? createImageBitmap(new Blob([frame.data])).catch(() => null);
+    picture.then((bitmap) => (entry.bitmap = bitmap));
   }
 
   /** @param {Frame} frame */
@@ -81,7 +82,7 @@ export class Screen {
 
   /** @param {Waiting} entry */
   #discard({ frame, bitmap }) {
-    bitmap?.close();
+    if (!frame.picture) bitmap?.close(); // a video's belongs to its connection
     this.#used(frame);
   }
 }

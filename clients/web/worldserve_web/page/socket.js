@@ -1,7 +1,10 @@
-// One WebSocket to a gateway: messages in and out, and a watch for silence.
+// One WebSocket to a gateway: messages in and out, when frames arrived, and a watch for silence.
 
 /** @import {Schema} from "./wire.js" */
+import { VideoChain } from "./video.js";
 import { decode, encode } from "./wire.js";
+
+const microseconds = () => Math.round(performance.now() * 1000);
 
 export class PlaySocket {
   wasAccepted = false;
@@ -9,6 +12,9 @@ export class PlaySocket {
   #schema;
   #lost;
   /** @type {ReturnType<typeof setTimeout> | undefined} */ #timer;
+  /** @type {VideoChain | undefined} */ #video;
+  /** @type {number[]} since the last receipt */ #arrivals = [];
+  #frames = 0;
 
   /**
    * @param {string | URL} base
@@ -24,7 +30,10 @@ export class PlaySocket {
     const socket = (this.#socket = new WebSocket(url, ["worldserve.v1", ...(token ? [bearer] : [])]));
     socket.binaryType = "arraybuffer";
     socket.onopen = () => ((this.wasAccepted = true), accepted());
-    socket.onmessage = (event) => received(decode(schema, "PlayResponse", new Uint8Array(event.data)));
+    socket.onmessage = (event) => {
+      const response = decode(schema, "PlayResponse", new Uint8Array(event.data));
+      if (this.#note(response)) received(response);
+    };
     socket.onclose = socket.onerror = this.#lost = lost; // Node.js has only an error for a refused connection
     this.#schema = schema;
   }
@@ -32,6 +41,11 @@ export class PlaySocket {
   /** @param {object} request */
   send(request) {
     this.#socket.send(encode(this.#schema, "PlayRequest", request));
+  }
+
+  /** From these times, the server fits the session to the network. */
+  takeReceipt() {
+    return { frames: this.#frames, arrivals: this.#arrivals.splice(0), sent: microseconds() };
   }
 
   /** @param {number} ms The socket is lost unless this is called again by then; 0 is never. */
@@ -46,5 +60,16 @@ export class PlaySocket {
     clearTimeout(this.#timer);
     this.#socket.onopen = this.#socket.onmessage = this.#socket.onclose = this.#socket.onerror = null;
     this.#socket.close();
+    this.#video?.end();
+  }
+
+  /** @param {any} response Returns false if its frame cannot be decoded, and then the socket is lost. */
+  #note({ opened, frame }) {
+    if (frame) this.#frames++, this.#arrivals.push(microseconds());
+    if (opened?.video) {
+      this.#video?.end();
+      this.#video = new VideoChain(this.#schema, opened, this.#lost);
+    }
+    return !(this.#video && (opened || frame)) || this.#video.add(frame ?? opened.frame);
   }
 }

@@ -7,8 +7,8 @@ import { Recorder } from "./recorder.js";
 import { isAtHand, shown } from "./state.js";
 import * as words from "./words.js";
 
-const NOTICE_MS = 8000;
-let noticeTimer = 0;
+const NOTICE_MS = 8000, THROTTLED_MS = 1500;
+let noticeTimer = 0, throttledAt = -Infinity;
 
 export const element = (/** @type {string} */ id) => /** @type {any} */ (document.getElementById(id));
 
@@ -73,6 +73,13 @@ export function notice(text, isGood = false) {
   element("notice").textContent = text;
   clearTimeout(noticeTimer);
   noticeTimer = setTimeout(() => element("notice").replaceChildren(), NOTICE_MS);
+}
+
+/** @param {number} throttled It stays for a while, or a network that is nearly enough would make it flicker. */
+export function showThrottling(throttled) {
+  if (!throttled && performance.now() - throttledAt < THROTTLED_MS) return;
+  if (throttled) throttledAt = performance.now();
+  write("network", words.THROTTLED[throttled]);
 }
 
 /** The prompt box. Its default value is what was last sent or shown, so anything else is a draft. */

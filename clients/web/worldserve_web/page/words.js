@@ -15,6 +15,12 @@ export const GAVE_WAY = {
   idle: "You pressed nothing for a minute, so someone who was waiting has your seat. Your game is kept.",
   turn: "Your turn is over, and others are waiting. Your game is kept.",
 };
+/** By the value of `Frame.throttled`. */
+export const THROTTLED = [
+  "",
+  "Your connection is slow, so the picture is less sharp.",
+  "Your connection is too slow for the game’s full speed.",
+];
 export const YOUR_TURN = "It is your turn. Your seat is kept for 10 seconds.";
 /** @type {Record<string, string>} */
 const ARROWS = { ArrowUp: "↑", ArrowDown: "↓", ArrowLeft: "←", ArrowRight: "→" };
