@@ -14,7 +14,7 @@ class Recorder:
     def __init__(self, is_quick):
         self.is_quick, self.images, self.threads = is_quick, [], set()
 
-    def __call__(self, image):
+    def __call__(self, image, is_first):
         if image is None:
             raise ValueError("no image")
         time.sleep(0.002 * (image % 3 == 0))

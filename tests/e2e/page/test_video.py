@@ -1,0 +1,147 @@
+"""Video in the page, what it falls back to, and what the player is told of a slow network."""
+
+import math
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.e2e.page.chromium import in_state, pause, picture, shoot, survived
+from tests.e2e.page.drivers import Firefox, WebKit
+from tests.footage import psnr, scrolling
+from tests.network import Relay
+from tests.processes import serve_stand_in, wait_until
+from tests.stand_in import frame_at
+from tests.wire import port_of
+
+pytestmark = pytest.mark.slow
+FILM = scrolling()
+# Counts the pictures that the page has made, by their source, and keeps its decoders.
+COUNT = """
+window.made = {Blob: 0, VideoFrame: 0};
+window.decoders = [];
+const make = createImageBitmap;
+window.createImageBitmap = (source) => (made[source.constructor.name]++, make(source));
+if (window.VideoDecoder) window.VideoDecoder = class extends VideoDecoder {
+  constructor(callbacks) { super(callbacks); decoders.push({decoder: this, ...callbacks}); }
+};
+"""
+DAMAGE = """decoders.at(-1).decoder.decode(
+  new EncodedVideoChunk({type: "delta", timestamp: 0, data: new Uint8Array(40).fill(255)}))"""
+RECLAIM = """{ const {decoder, error} = decoders.at(-1);
+  decoder.close(); error(new DOMException("reclaimed", "QuotaExceededError")); }"""
+
+
+def serve_film(folder, film, **settings):
+    np.save(folder / "film.npy", film)
+    return serve_stand_in("--max-sessions", 4, film=str(folder / "film.npy"), **settings)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serve_film(tmp_path_factory.mktemp("film"), FILM) as server:
+        yield server
+        assert "Traceback" not in server.log
+
+
+def play_on(page, frames=20):
+    """A page that stalls on a busy machine pauses, and Space goes on."""
+    goal = survived(page) + frames
+    wait_until(lambda: page.keyboard.press("Space") or survived(page) >= goal, 60)
+
+
+def fidelity(page, film=FILM):
+    """Of the canvas to the frame whose number it shows, once nothing moves."""
+    pause(page)
+
+    def still():
+        index, shown = survived(page), picture(page)
+        return index == survived(page) and psnr(shown, frame_at(film, index))
+
+    return wait_until(still)
+
+
+def test_video_is_the_default_and_goes_on_through_a_restart_a_cut_and_a_reload(server, visit):
+    with Relay(port_of(server.url)) as relay:
+        page = visit(relay.url, script=COUNT)
+        for event in (lambda: None, lambda: page.click("#restart"), relay.cut, page.reload):
+            event()
+            expect(page.locator("#restart")).to_be_enabled()
+            wait_until(lambda: page.evaluate("decoders.length"))
+            play_on(page)
+            assert fidelity(page) > 25 and page.evaluate("made.VideoFrame && !made.Blob")
+
+
+def test_large_frames_come_as_video_with_less_colour(visit, tmp_path):
+    film = scrolling(frames=30).repeat(3, 1).repeat(3, 2)
+    with serve_film(tmp_path, film, frames_per_step=4) as server:
+        page = visit(server.url, script=COUNT)
+        in_state(page, "ready")
+        play_on(page)
+        assert fidelity(page, film[:, ::3, ::3]) > 25 and not page.evaluate("made.Blob")
+        page.close()
+
+
+@pytest.mark.parametrize(
+    ("query", "script"), [("?codec=jpeg", COUNT), ("", "delete window.VideoDecoder;" + COUNT)],
+    ids=["asked for", "no decoder"],
+)  # fmt: skip
+def test_jpeg_elsewhere(server, visit, query, script):
+    page = visit(server.url + query, script=script)
+    in_state(page, "ready")
+    play_on(page)
+    assert fidelity(page) > 25 and not page.evaluate("made.VideoFrame")
+
+
+def test_a_decoder_that_is_taken_back_is_replaced_and_one_that_fails_gives_way_to_jpeg(
+    server, visit
+):
+    page = visit(server.url, script=COUNT)
+    in_state(page, "ready")
+    wait_until(lambda: page.evaluate("made.VideoFrame"))
+    page.evaluate(RECLAIM)
+    play_on(page)
+    assert page.evaluate("decoders.length > 1 && !made.Blob")
+    page.evaluate(DAMAGE)
+    wait_until(lambda: page.evaluate("made.Blob"))
+    play_on(page)
+    assert fidelity(page) > 25
+
+
+def test_the_player_is_told_while_the_network_is_the_limit(server, visit):
+    with Relay(port_of(server.url), round_trip=0.04, jitter=0.01) as relay:
+        page = visit(relay.url, script=COUNT)
+        in_state(page, "ready")
+        play_on(page)
+        relay.conditions.kilobits = 60
+        expect(page.locator("#network")).to_contain_text("less sharp")
+        shoot(page, "thin")
+        relay.stall(1)
+        play_on(page, 30)
+        relay.conditions.kilobits = math.inf
+        expect(page.locator("#network")).to_be_hidden()
+        play_on(page)
+        assert fidelity(page) > 25 and not page.evaluate("made.Blob")
+
+
+@pytest.mark.parametrize("kind", [Firefox, WebKit])
+def test_other_browsers_show_the_right_picture_in_whichever_codec(server, tmp_path, kind):
+    shown = """(() => { const small = new OffscreenCanvas(128, 128).getContext("2d");
+      small.imageSmoothingEnabled = false;
+      small.drawImage(document.querySelector("canvas"), 0, 0, 128, 128);
+      return [document.getElementById("survived").textContent, small.getImageData(0, 0, 128, 128).data].join();
+    })()"""
+    with kind.launch(tmp_path) as page:
+        page.goto(server.url)
+        has_played = "document.getElementById('survived').textContent > 20"
+        wait_until(lambda: page.press(" ") or page.evaluate(has_played), 60)
+        index, *pixels = map(int, page.evaluate(shown).split(","))
+        print(
+            "DBG",
+            kind,
+            page.evaluate("typeof VideoDecoder"),
+            psnr(np.reshape(pixels, (128, 128, 4))[..., :3], frame_at(FILM, index)),
+            server.metric("worldserve_sent_bytes_total"),
+            server.metric("worldserve_frames_total"),
+        )
+    assert psnr(np.reshape(pixels, (128, 128, 4))[..., :3], frame_at(FILM, index)) > 25
