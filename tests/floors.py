@@ -18,6 +18,7 @@ SERVER_TESTS = [
     "tests/service/test_start_images.py::test_photos_as_people_have_them",
     "tests/service/test_video_worlds.py::test_play_films_every_frame_from_a_video_with_prompts",
     "tests/measure/test_measure.py::test_load_with_churn_writes_its_report",
+    "tests/service/test_video_codec.py",
     "tests/service/test_protocol.py::test_health_and_reflection",
     "tests/families/pixel/test_checkpoint.py",
     "tests/families/pixel/test_onnx.py",
@@ -38,7 +39,7 @@ def floors(project, *extras, core=True):
 def main():
     # One after another, as each round may move a package off the floor of an earlier one.
     rounds = [
-        (floors(SERVER, "train", "video"), SERVER_TESTS),
+        (floors(SERVER, "train"), SERVER_TESTS),
         (floors(SERVER, "wan", core=False), WAN_TESTS),
         (floors(CLIENT, "gym", "video"), CLIENT_TESTS),
     ]

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TypeAlias
 
+import av
 import PIL.Image
 
 from worldserve.errors import WorldserveError
@@ -25,8 +26,6 @@ class VideoFile:
         if path.suffix.lower() not in encoders:
             raise WorldserveError(f"{path} must end in .gif or .mp4")
         self._path, self._encode = path, encoders[path.suffix.lower()]
-        if self._encode is _encode_mp4:
-            import av  # noqa: F401
 
     def write(self, frames: Iterable[Image], fps: float, aspect: float) -> None:
         pictures = [PIL.Image.fromarray(frame) for frame in frames]
@@ -60,8 +59,6 @@ def _encode_gif(
 def _encode_mp4(
     pictures: list[PIL.Image.Image], size: tuple[int, int], fps: float, file: io.BytesIO
 ) -> None:
-    import av
-
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("h264", Fraction(fps).limit_denominator(1001), {"crf": "18"})
         (stream.width, stream.height), stream.pix_fmt = size, "yuv420p"

@@ -71,7 +71,7 @@ def test_the_installed_server_plays_even_without_a_compiler(clone, tmp_path, rou
         assert "WorldConnection" in fetch(f"{server.url}connection.js")[1]
         with Client(server.address) as client:
             assert client.describe().world.name == "flappy-mini"
-            assert client.open().step(["flap"]).image.shape == (128, 128, 3)
+            assert client.open(codec="video").step(["flap"]).image.shape == (128, 128, 3)
 
 
 def test_the_client_installs_alone_and_plays(clone, tmp_path, mini):
@@ -91,6 +91,6 @@ def test_serving_needs_no_training_package():
 import sys
 import worldserve.cli, worldserve.gateway.process, worldserve.model.registry
 import worldserve.service.server
-exit(bool({"gymnasium", "pygame", "av"} & set(sys.modules)))
+exit(bool({"gymnasium", "pygame"} & set(sys.modules)))
 """
     call(sys.executable, "-c", code)

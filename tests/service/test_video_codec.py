@@ -51,10 +51,10 @@ def test_pictures_shrink_to_a_limit_and_grow_back(codec, most):
 
     def play():
         files = [encode(image) for image in (*FILM[:30], *FILM[30:0:-1])]
-        return np.mean([len(file) for file in files[30:]]), psnr(
-            list(map(decode, files))[-1], FILM[1]
-        )
+        shown = list(map(decode, files))
+        return np.mean([len(file) for file in files[30:]]), psnr(shown[30:], FILM[30:0:-1])
 
+    encode.limit(np.inf)
     _, before = play()
     encode.limit(most)
     size, during = play()

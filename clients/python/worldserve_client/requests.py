@@ -15,7 +15,7 @@ from worldserve_client.v1 import world_pb2 as pb
 
 Codec: TypeAlias = Literal["jpeg", "png", "webp", "raw", "video"]
 Picture: TypeAlias = NDArray[np.uint8] | bytes | str | Path
-CODECS = {name: pb.Codec.Value(f"CODEC_{name.upper()}") for name in get_args(Codec)}
+CODECS = {name: getattr(pb, f"CODEC_{name.upper()}") for name in get_args(Codec)}
 FRAMES_ON_THEIR_WAY = 8
 FEWEST_CREDITS = 3  # steps: one that is drawn, one that is paced out, and one for the way back
 JPEG_QUALITY = 95

@@ -56,8 +56,7 @@ def evaluate(
         from worldserve.recording.games import game_for
         from worldserve.runtime.device import Runtime
         from worldserve.video import VideoFile
-    with needs_extra("video"):
-        video_file = VideoFile(video)
+    video_file = VideoFile(video)
     if recording and (env or env_arg or policy):
         raise WorldserveError(
             "--env, --env-arg and --policy need a real game: leave out --recording"

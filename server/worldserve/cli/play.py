@@ -10,7 +10,6 @@ import typer
 from worldserve.addresses import split_token
 from worldserve.cli import options
 from worldserve.errors import WorldserveError
-from worldserve.extras import needs_extra
 from worldserve.model.interface import Image
 
 
@@ -58,8 +57,7 @@ def play(
 
     if image and video:
         raise WorldserveError("give --image or --video, and not both")
-    with needs_extra("video"):
-        video_file = VideoFile(output)
+    video_file = VideoFile(output)
     script = None if keys is None else _steps(_parse_script(keys))
     switches = deque(sorted(map(_parse_switch, switch or ())))
     target = Target(*split_token(address), tls, tls_ca)
@@ -71,10 +69,7 @@ def play(
         async with (await target.located()).connect(WAIT_SECONDS) as link:
             world = await link.open(requests.opening(codec="png", **start))
             if video:  # only an open world tells a WebSocket which frames it takes
-                with needs_extra("video"):
-                    start["images"] = await asyncio.to_thread(
-                        video_frames, video, world.description
-                    )
+                start["images"] = await asyncio.to_thread(video_frames, video, world.description)
                 await world.restart(**start)
             choose = (lambda _: next(script)) if script else _autopilot(world.description.title)
             images = [world.frame.image]

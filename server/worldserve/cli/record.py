@@ -83,9 +83,8 @@ def record(
     if not video and (keys or offset or fps or preview_only):
         raise WorldserveError("--keys, --offset, --fps and --preview-only need --video")
     if video:
-        with needs_extra("video"):
-            from worldserve.recording.captures.captures import Captures
-            from worldserve.recording.captures.preview import PREVIEW_FILE, write_preview
+        from worldserve.recording.captures.captures import Captures
+        from worldserve.recording.captures.preview import PREVIEW_FILE, write_preview
 
         captures = Captures(video, keys, fps, offset)
         rules, preview = captures.rules, preview_only or folder / PREVIEW_FILE

@@ -38,6 +38,10 @@ MediaRecorder.prototype.start = function () {
   record.call(this);
 };
 """
+PIXELS = """() => { const small = new OffscreenCanvas(128, 128).getContext("2d");
+  small.imageSmoothingEnabled = false;
+  small.drawImage(document.querySelector("canvas"), 0, 0, 128, 128);
+  return [...small.getImageData(0, 0, 128, 128).data]; }"""
 expect.set_options(timeout=30_000)
 
 
@@ -103,13 +107,7 @@ def until_told(page, **fields):
 
 
 def picture(page):
-    pixels = page.evaluate(
-        """() => { const small = new OffscreenCanvas(128, 128).getContext("2d");
-        small.imageSmoothingEnabled = false;
-        small.drawImage(document.querySelector("canvas"), 0, 0, 128, 128);
-        return [...small.getImageData(0, 0, 128, 128).data]; }"""
-    )
-    return np.array(pixels, np.uint8).reshape(128, 128, 4)[..., :3]
+    return np.array(page.evaluate(PIXELS), np.uint8).reshape(128, 128, 4)[..., :3]
 
 
 def play(page, frames=5):

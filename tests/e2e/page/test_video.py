@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e.page.chromium import in_state, pause, picture, shoot, survived
+from tests.e2e.page.chromium import PIXELS, in_state, pause, picture, shoot, survived
 from tests.e2e.page.drivers import Firefox, WebKit
 from tests.footage import psnr, scrolling
 from tests.network import Relay
@@ -30,6 +30,7 @@ DAMAGE = """decoders.at(-1).decoder.decode(
   new EncodedVideoChunk({type: "delta", timestamp: 0, data: new Uint8Array(40).fill(255)}))"""
 RECLAIM = """{ const {decoder, error} = decoders.at(-1);
   decoder.close(); error(new DOMException("reclaimed", "QuotaExceededError")); }"""
+SHOWN = f"[document.getElementById('survived').textContent, ({PIXELS})()].join()"
 
 
 def serve_film(folder, film, **settings):
@@ -126,22 +127,9 @@ def test_the_player_is_told_while_the_network_is_the_limit(server, visit):
 
 @pytest.mark.parametrize("kind", [Firefox, WebKit])
 def test_other_browsers_show_the_right_picture_in_whichever_codec(server, tmp_path, kind):
-    shown = """(() => { const small = new OffscreenCanvas(128, 128).getContext("2d");
-      small.imageSmoothingEnabled = false;
-      small.drawImage(document.querySelector("canvas"), 0, 0, 128, 128);
-      return [document.getElementById("survived").textContent, small.getImageData(0, 0, 128, 128).data].join();
-    })()"""
     with kind.launch(tmp_path) as page:
         page.goto(server.url)
         has_played = "document.getElementById('survived').textContent > 20"
         wait_until(lambda: page.press(" ") or page.evaluate(has_played), 60)
-        index, *pixels = map(int, page.evaluate(shown).split(","))
-        print(
-            "DBG",
-            kind,
-            page.evaluate("typeof VideoDecoder"),
-            psnr(np.reshape(pixels, (128, 128, 4))[..., :3], frame_at(FILM, index)),
-            server.metric("worldserve_sent_bytes_total"),
-            server.metric("worldserve_frames_total"),
-        )
+        index, *pixels = map(int, page.evaluate(SHOWN).split(","))
     assert psnr(np.reshape(pixels, (128, 128, 4))[..., :3], frame_at(FILM, index)) > 25
