@@ -1,7 +1,8 @@
-"""The Wan VAE's decoder as a stream, on the library's layers. Tensors are [T, H, W, C].
+"""The Wan VAE's decoder as a stream, on the library's layers. Shapes are [1, T, H, W, C].
 
 The library keeps channels first, which cuDNN transposes around each convolution. It also copies
 each input twice more, to pad it and to normalise it in fp32, and cannot be compiled whole.
+The leading axis stays because Inductor takes any four axes for [N, C, H, W], and reorders them.
 """
 
 from copy import deepcopy
@@ -26,13 +27,13 @@ class _Past:
         self.kept: list[Tensor] = []
 
     def convolve(self, layer: Any, x: Tensor) -> Tensor:
-        past = self.state[len(self.kept)] if self.state else x.new_zeros(LOOK_BACK, *x.shape[1:])
-        joined = torch.cat([past, x])
-        self.kept.append(joined[-LOOK_BACK:].clone())  # a view would keep all of `joined`
+        past = self.state[len(self.kept)] if self.state else x.new_zeros(1, LOOK_BACK, *x.shape[2:])
+        joined = torch.cat([past, x], dim=1)
+        # A view would keep all of `joined`, and its strides would have each length compiled anew.
+        self.kept.append(joined[:, -LOOK_BACK:].clone(memory_format=torch.contiguous_format))
         padding = 0, layer.kernel_size[1] // 2, layer.kernel_size[2] // 2
-        video = joined[None].permute(0, 4, 1, 2, 3)
-        convolved = functional.conv3d(video, layer.weight, layer.bias, padding=padding)
-        return convolved[0].permute(1, 2, 3, 0)
+        video = joined.movedim(-1, 1)
+        return functional.conv3d(video, layer.weight, layer.bias, padding=padding).movedim(1, -1)
 
 
 class VaeDecoder(nn.Module):
@@ -50,7 +51,7 @@ class VaeDecoder(nn.Module):
     def forward(self, latents: Tensor, state: State) -> tuple[Tensor, State]:
         """As `TinyDecoder`."""
         layers, past = self.layers, _Past(state)
-        raw = (latents * self.std + self.mean).permute(0, 2, 3, 1).to(self.entry.weight.dtype)
+        raw = (latents * self.std + self.mean)[None].movedim(2, -1).to(self.entry.weight.dtype)
         x = past.convolve(layers.conv_in, _pointwise(self.entry, raw))
         middle = layers.mid_block
         x = _attend(middle.attentions[0], _residual(middle.resnets[0], x, past))
@@ -61,7 +62,7 @@ class VaeDecoder(nn.Module):
             if stage.upsamplers is not None:
                 x = _upsample(stage.upsamplers[0], x, past)
         x = past.convolve(layers.conv_out, functional.silu(_norm(layers.norm_out, x)))
-        return (x.float().clamp(-1, 1).permute(0, 3, 1, 2) + 1) / 2, tuple(past.kept)
+        return (x[0].float().clamp(-1, 1).movedim(-1, 1) + 1) / 2, tuple(past.kept)
 
 
 def _norm(layer: Any, x: Tensor) -> Tensor:
@@ -80,7 +81,8 @@ def _residual(block: Any, x: Tensor, past: _Past) -> Tensor:
 
 def _attend(block: Any, x: Tensor) -> Tensor:
     """One head, within each frame."""
-    q, k, v = _pointwise(block.to_qkv, _norm(block.norm, x)).flatten(1, 2)[:, None].chunk(3, -1)
+    projected = _pointwise(block.to_qkv, _norm(block.norm, x))
+    q, k, v = projected.flatten(2, 3).transpose(0, 1).chunk(3, dim=-1)
     attended = functional.scaled_dot_product_attention(q, k, v)
     return x + _pointwise(block.proj, attended.reshape(x.shape))
 
@@ -88,12 +90,12 @@ def _attend(block: Any, x: Tensor) -> Tensor:
 def _upsample(layer: Any, x: Tensor, past: _Past) -> Tensor:
     if layer.mode == "upsample3d":
         # A clip's first frame is not doubled, and later frames see zeros in its place.
-        seen = x if past.state else torch.cat([torch.zeros_like(x[:1]), x[1:]])
+        seen = x if past.state else torch.cat([torch.zeros_like(x[:, :1]), x[:, 1:]], dim=1)
         pairs = past.convolve(layer.time_conv, seen)
-        doubled = pairs.unflatten(-1, (2, -1)).permute(0, 3, 1, 2, 4).flatten(0, 1)
-        x = doubled if past.state else torch.cat([x[:1], doubled[2:]])
-    frames, height, width, channels = x.shape
-    larger = x[:, :, None, :, None].expand(frames, height, 2, width, 2, channels)
-    images = larger.reshape(frames, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
+        doubled = pairs.unflatten(-1, (2, -1)).movedim(4, 2).flatten(1, 2)
+        x = doubled if past.state else torch.cat([x[:, :1], doubled[:, 2:]], dim=1)
+    _, frames, height, width, channels = x.shape
+    larger = x[0, :, :, None, :, None].expand(frames, height, 2, width, 2, channels)
+    images = larger.reshape(frames, 2 * height, 2 * width, channels).movedim(-1, 1)
     convolved: Tensor = layer.resample[1](images)
-    return convolved.permute(0, 2, 3, 1)
+    return convolved[None].movedim(2, -1)
