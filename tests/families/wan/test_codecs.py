@@ -7,12 +7,14 @@ from torch.nn import functional
 
 from tests.families.wan.worlds import WALK, begin, images, pictures, play, small_checkpoint
 from worldserve.errors import WorldserveError
+from worldserve.families.wan.decoding import Decoding
 from worldserve.families.wan.encoders import TextEncoder
 from worldserve.families.wan.model import WanModel
 from worldserve.families.wan.vae import Vae
 from worldserve.families.wan.vae_decoder import VaeDecoder
 from worldserve.model.interface import Start
 from worldserve.runtime.device import Runtime
+from worldserve.runtime.streams import SideStream, Urgency
 
 pytestmark = pytest.mark.gpu
 
@@ -126,6 +128,15 @@ def test_the_vae_decoder_is_one_program_whose_convolutions_have_channels_last(de
     program = torch.compile(decoder, fullgraph=True, dynamic=False, backend=note_layouts)
     program(latents, program(latents, decoder(latents, ())[1])[1])
     assert layouts == [1] * 2 * 35
+
+
+def test_a_stream_keeps_no_more_memory_than_its_state(device):
+    def leaves_views(latents, state):  # as a compiled decoder does
+        return latents[:, :3], (latents[-1:],)
+
+    decoding = Decoding(leaves_views, leaves_views, SideStream(device, Urgency.DECODING), 3)
+    (kept,) = decoding.next(torch.ones(3, 16, 4, 6, device=device), ()).state
+    assert kept.untyped_storage().nbytes() == kept.nbytes
 
 
 @pytest.mark.parametrize("decoder", ["tiny", "vae"])

@@ -1,7 +1,7 @@
 """Latents to bytes on the host. On a GPU it runs beside whatever is drawn next."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from worldserve.runtime.streams import SideStream
 
 # The last inputs of the layers that look back; empty at the start. Forks share it, so it is
 # never changed in place.
-State: TypeAlias = tuple[Any, ...]
+State: TypeAlias = tuple[Tensor, ...]
 
 
 class Decoder(Protocol):
@@ -31,6 +31,11 @@ def to_bytes(pixels: Tensor) -> Tensor:
     return (pixels.float() * 255 + 0.5).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
 
 
+def _alone(kept: Tensor) -> Tensor:
+    """Inductor leaves out the copy of a slice, which would then keep all of its chunk in memory."""
+    return kept.clone() if kept.untyped_storage().nbytes() > kept.nbytes else kept
+
+
 class Decoding:
     def __init__(self, decoder: Decoder, steady: Decoder, stream: SideStream, chunk: int) -> None:
         """`steady` is the same decoder, compiled for a whole chunk in the middle of a stream."""
@@ -41,7 +46,7 @@ class Decoding:
             decoder = self._steady if state and len(latents) == self._chunk else self._decoder
             pixels, state = decoder(latents, state)
             on_host = to_bytes(pixels).to("cpu", non_blocking=True)
-            return Decoded(on_host.numpy(), self._stream.mark(), state)
+            return Decoded(on_host.numpy(), self._stream.mark(), tuple(map(_alone, state)))
 
     def catch_up(self, past: Tensor) -> Decoded:
         """Begin a stream with the last of these consecutive frames."""

@@ -221,7 +221,7 @@ class WanModel(SlotModel[EncodedStart, Tensor]):
         shape = self._config.chunk, *self._config.latent_shape
         blank = torch.zeros(shape, device=self._runtime.device)
         state = self._decoding.catch_up(blank).state
-        return sum(kept.nbytes for kept in state if isinstance(kept, Tensor))
+        return sum(kept.nbytes for kept in state)
 
     def _blank_video(self, frames: int) -> Start:
         blank = np.zeros((self.description.height, self.description.width, 3), np.uint8)
