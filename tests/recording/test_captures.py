@@ -63,6 +63,7 @@ def by_frame(delimiter=",", flags="01"):
         "\n".join(["time,key,state", *LOG.splitlines()[:0:-1]]),
         by_frame(),
         by_frame("\t", ["up", "down"]),
+        by_frame().replace("Space", "Space,Notes").replace("0,0", "0,0,hi", 1),
         "Take 2;\n\n" + by_frame(";", ["FALSE", "TRUE"]) + "\n;\n",
     ],
 )
@@ -78,7 +79,8 @@ def test_a_log_gives_the_same_keys_however_it_was_saved(video, log):
         (LOG.replace("0.35", "0,35"), "line 3: there are more cells.*semicolons"),
         (LOG.replace("0.35", "soon"), "line 3: time must be a number, and is 'soon'"),
         (LOG.replace("0.35", "#VALUE!"), "line 3: time must be a number"),
-        (by_frame().replace("Space", "Space,note").replace("0,0", "0,0,hi", 1), "line 2: note"),
+        (by_frame().replace("Space", "Space,mood").replace("0,0", "0,0,hi", 1), "line 2: mood"),
+        (LOG.replace("left", "\x1b[32mleft", 1), "line 2: .* is not the name of a key"),
         (LOG.replace("0.35", '"1,350"'), "one decimal mark"),
         (LOG.replace("left,up", "left,upp"), "line 5: state must be down or up"),
         (LOG.replace("0.", "1700000000."), "--offset"),
@@ -99,6 +101,11 @@ def test_a_varying_rate_is_evened_out_by_the_timestamps(tmp_path):
     times = [0, 0.1, 0.2, 0.3, 0.7, 0.8, 0.9]  # the recorder skips a screen that stands still
     rules, (game,) = read(film(tmp_path / "play.mkv", times, begins=5), LOG)
     assert shown(game) == [0, 1, 2, 3, 3, 3, 3, 4, 5, 6] and held(rules, game) == HELD
+
+
+def test_the_usual_rate_is_found_in_spite_of_jitter_and_dropped_frames(tmp_path):
+    times = [0, 0.11, 0.19, 0.31, 0.49, 0.61, 0.69, 0.81, 0.99, 1.1, 3.07]
+    assert read(film(tmp_path / "play.mkv", times), LOG)[0].fps == 10
 
 
 def test_an_offset_and_a_lower_rate(video):

@@ -37,7 +37,9 @@ class Footage:
     def usual_fps(self) -> float:
         """Without its pauses. Containers round times to a millisecond, so one gap is too rough."""
         gaps = np.diff(np.unique(self.times))
-        return round(1 / float(gaps[gaps <= 1.5 * np.median(gaps)].mean()), 2)
+        periods = np.round(gaps / gaps[gaps <= 1.5 * np.median(gaps)].mean())
+        short = periods <= 4  # a dropped frame or two still leaves the clock's beat
+        return round(float(periods[short].sum() / gaps[short].sum()), 2)
 
     def schedule(self, fps: float) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """For each tick of a steady clock: the frame that is on screen, and the moment it shows."""

@@ -14,6 +14,7 @@ from worldserve.recording.captures.tables import FLAGS, Table, read_table
 
 REWARD, TERMINATED, INFO = "reward", "terminated", "info."
 SUMMED = (*MOUSE_AXES, REWARD)  # each row has its own part of these
+NOT_INPUTS = re.compile(r"time|frame|(note|comment|remark)s?")  # columns
 SAME_TIME = 1e-3  # seconds; logs round their times
 
 
@@ -74,7 +75,7 @@ def read_key_log(path: Path, frame_times: NDArray[np.float64], offset: float) ->
             times, table.numbers(name, empty=np.nan if name.startswith(INFO) else 0)
         )
         for name in table.columns
-        if name not in ("time", "frame")
+        if not NOT_INPUTS.fullmatch(name)
     }
 
 
@@ -94,8 +95,9 @@ def _events(table: Table, times: NDArray[np.float64]) -> dict[str, Track]:
     names, states = [*map(_key_name, table.columns["key"])], FLAGS | {"1": 1.0, "0": 0.0}
     rows_by_key: dict[str, list[int]] = {}
     for row, (name, state) in enumerate(zip(names, table.columns["state"], strict=True)):
-        if not name or name in (*SUMMED, TERMINATED) or name.startswith(INFO):
-            raise table.problem(row, f"{name!r} is not the name of a key")
+        is_taken = name in (*SUMMED, TERMINATED) or name.startswith(INFO)
+        if is_taken or not (name and name.isprintable()):
+            raise table.problem(row, f"{name[:40]!r} is not the name of a key")
         if state.lower() not in states:
             raise table.problem(row, f"state must be down or up, and is {state[:40]!r}")
         rows_by_key.setdefault(name, []).append(row)
