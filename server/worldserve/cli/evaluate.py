@@ -75,8 +75,8 @@ def evaluate(
         raise WorldserveError(
             f"{model} names no game to be checked against: give --recording or --env"
         )
-    name = served.description.name
-    figures = {"model": name, "runtime": str(runtime), "reference_error": served.warm_up()}
+    name, error = served.description.name, served.warm_up()  # which may rule out 8 bits
+    figures = {"model": name, "runtime": served.runs_on or str(runtime), "reference_error": error}
     with options.progress(name) as show:
         if stored:
             rules = stored.header.world

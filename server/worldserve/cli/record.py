@@ -82,6 +82,8 @@ def record(
         raise WorldserveError("--video plays no game: leave out --env, --policy and the like")
     if not video and (keys or offset or fps or preview_only):
         raise WorldserveError("--keys, --offset, --fps and --preview-only need --video")
+    if explore and not policy:
+        raise WorldserveError("--explore needs --policy: without one, every move is left to chance")
     if video:
         from worldserve.recording.captures.captures import Captures
         from worldserve.recording.captures.preview import PREVIEW_FILE, write_preview
