@@ -8,6 +8,7 @@ from worldserve.errors import WorldserveError
 from worldserve.model.interface import Action
 from worldserve.recording.episodes import read_recording
 from worldserve.recording.flappy import sight
+from worldserve.recording.game import Game
 from worldserve.recording.games import game_for
 from worldserve.recording.players import Control, policy_player
 from worldserve.recording.recorder import record
@@ -54,6 +55,17 @@ def test_pong_has_its_own_keys_and_their_combinations():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("background", ["day", "night", None])
+def test_flappy_birds_quick_picture_is_the_one_that_it_renders(background):
+    game = game_for("FlappyBird-v0", 128, {"background": background})
+    quick, plain = game.make_env(), Game.make_env(game, use_lidar=False, disable_env_checker=True)
+    for env in (quick, plain):
+        env.reset(seed=0)
+        for frame in range(25):
+            env.step(frame % 12 == 0)
+    assert np.array_equal(game.picture(quick), plain.render())
+
+
 def test_flappy_birds_numbers_agree_with_its_frames():
     episode = played(game_for("FlappyBird-v0", 128), 120)
     alive = episode[5 : (~episode.terminated).sum()]

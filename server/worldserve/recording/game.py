@@ -49,9 +49,12 @@ class Game:
         except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
             raise WorldserveError(f"cannot make {self.environment!r}: {error}") from None
 
+    def picture(self, env: Env) -> PIL.Image.Image:
+        return PIL.Image.fromarray(np.asarray(env.render()))
+
     def look(self, env: Env) -> Image:
-        picture = PIL.Image.fromarray(np.asarray(env.render()))
-        return np.asarray(picture.resize((self.size, self.size), PIL.Image.Resampling.BOX))
+        square = self.size, self.size
+        return np.asarray(self.picture(env).resize(square, PIL.Image.Resampling.BOX))
 
     def world(self, env: Env) -> GameRules:
         observation, first_info = env.reset(seed=0)

@@ -6,6 +6,8 @@ from typing import Any
 
 import flappy_bird_gymnasium  # noqa: F401  (importing it registers the environment)
 import numpy as np
+import PIL.Image
+import pygame
 from numpy.typing import NDArray
 
 from worldserve.errors import WorldserveError
@@ -39,7 +41,19 @@ class Flappy(Game):
     def make_env(self, **options: Any) -> Env:
         if self.size != sight.SIZE:
             raise WorldserveError(f"Flappy Bird is recorded at {sight.SIZE} px")
-        return super().make_env(use_lidar=False, disable_env_checker=True)
+        env = super().make_env(use_lidar=False, disable_env_checker=True)
+        game: Any = env.unwrapped
+        if sky := game._images["background"]:  # or it is converted anew in every frame
+            game._images["background"] = game._surface.copy()
+            game._images["background"].blit(sky, (0, 0))
+        return env
+
+    def picture(self, env: Env) -> PIL.Image.Image:
+        """`render` gives the same pixels, but transposes them twice."""
+        game: Any = env.unwrapped
+        game._draw_surface(show_score=False, show_rays=False)
+        pixels = pygame.image.tobytes(game._surface, "RGBX")
+        return PIL.Image.frombytes("RGB", game._surface.get_size(), pixels, "raw", "RGBX")
 
     def world(self, env: Env) -> GameRules:
         told = {"numbers": NUMBERS, "has_rewards": True, "has_endings": True}
