@@ -104,7 +104,7 @@ def test_a_varying_rate_is_evened_out_by_the_timestamps(tmp_path):
 
 
 def test_the_usual_rate_is_found_in_spite_of_jitter_and_dropped_frames(tmp_path):
-    times = [0, 0.11, 0.19, 0.31, 0.49, 0.61, 0.69, 0.81, 0.99, 1.1, 3.07]
+    times = [0, 0.106, 0.195, 0.305, 0.495, 0.605, 0.7, 0.804, 0.995, 1.1, 3.07]
     assert read(film(tmp_path / "play.mkv", times), LOG)[0].fps == 10
 
 

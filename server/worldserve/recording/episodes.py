@@ -276,7 +276,7 @@ def episode_path(folder: Path, number: int) -> Path:
 
 
 def write_episode(folder: Path, number: int, episode: Episode) -> None:
-    arrays = vars(episode) | {"chunk_frames": CHUNK_FRAMES}
+    arrays: dict[str, Any] = vars(episode) | {"chunk_frames": CHUNK_FRAMES}
     frames, archive = arrays.pop("frames"), io.BytesIO()
     for chunk, first in enumerate(range(0, len(frames), CHUNK_FRAMES)):
         arrays[f"frames-{chunk}"] = frames[first : first + CHUNK_FRAMES]

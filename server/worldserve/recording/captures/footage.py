@@ -57,7 +57,7 @@ class Footage:
         with self._open() as (container, stream):
             stream.codec_context.thread_type = "AUTO"
             for frame in container.decode(stream):
-                if due := int(np.searchsorted(times, frame.time + 1e-6, "right")) - done:
+                if due := int(np.searchsorted(times, (frame.time or 0) + 1e-6, "right")) - done:
                     image = frame.to_ndarray(
                         width=width, height=height, format="rgb24", interpolation="AREA"
                     )
