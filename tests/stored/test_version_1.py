@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from worldserve.families.pixel.checkpoint import load_checkpoint
-from worldserve.families.pixel.training.recipes import find_recipe
+from worldserve.families.pixel.training.choice import find_recipe
 from worldserve.families.pixel.training.run import STATE_FILE, Run
 from worldserve.model.interface import Action, Start
 from worldserve.model.registry import find, load_model

@@ -6,10 +6,26 @@ import typer
 from worldserve.cli import options
 
 
+def _print_recipe(name: str | None) -> None:
+    if name:
+        from worldserve.model.registry import family_taking
+
+        print(family_taking(name, lambda family: family.recipes).recipe_text(name))
+        raise typer.Exit
+
+
 def train(
     recording: Annotated[Path, typer.Argument(help="A folder made by `worldserve record`.")],
     folder: Annotated[Path, typer.Argument(help="For the checkpoint; a run in it is resumed.")],
-    recipe: Annotated[str, typer.Option(help="A preset's name or a JSON file.")] = "flappy-mini",
+    recipe: Annotated[
+        str, typer.Option(help="A preset or a JSON file; auto suits the recording and the time.")
+    ] = "auto",
+    print_recipe: Annotated[
+        str | None,
+        typer.Option(
+            help="Print this preset as JSON, and stop.", callback=_print_recipe, is_eager=True
+        ),
+    ] = None,
     from_: Annotated[
         str | None, typer.Option("--from", help="A checkpoint whose weights to begin with.")
     ] = None,

@@ -106,6 +106,10 @@ class Family(ABC, Generic[Config]):
         """Returns None in the processes of a torchrun that should print nothing."""
         raise WorldserveError(f"{request.recipe} has no trainer")
 
+    def recipe_text(self, name: str) -> str:
+        """A preset, as a file that `train --recipe` takes."""
+        raise WorldserveError(f"{name} cannot be printed")
+
     def game(self, config: Config) -> GameRules:
         """The recorded game that `eval` compares this world with."""
         raise CheckpointError(f"{config.name} has no game to be trained on or checked against")

@@ -44,7 +44,7 @@ DAMAGE = {
     ),
     "Invalid JSON": lambda at: edit(at / "config.json", b"}", b""),
     "format_version": lambda at: edit(
-        at / "config.json", b'"format_version": 1', b'"format_version": 2'
+        at / "config.json", b'"format_version": 2', b'"format_version": 9'
     ),
     r"network\.hedas": lambda at: edit(at / "config.json", b'"heads"', b'"hedas"'),
     "do not fit config": lambda at: edit(at / "config.json", b'"width": 32', b'"width": 32000000'),

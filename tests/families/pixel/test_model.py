@@ -181,7 +181,7 @@ def test_a_bad_save_is_refused_by_name_and_spoils_nothing(model, device):
         "truncated": blob[:-1],
         "not a save": bytes(range(256)) * 10_000,
         "index": saves.Save(saves.Header(**header | {"index": 2**53}), recent).to_bytes(),
-        "format_version": blob.replace(b'"format_version":2', b'"format_version":3'),
+        "format_version": blob.replace(b'"format_version":3', b'"format_version":9'),
     }
     for cause, bad in refusals.items():
         with pytest.raises(BadInputError, match=cause):

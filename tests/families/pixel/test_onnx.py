@@ -97,7 +97,7 @@ def test_the_bytes_and_verdicts_are_torchs():
     model.open(0, Start(0))
     verdicts = set()
     for _ in range(45):  # long enough for the bird to fall, and vanish
-        model.runner.set_rows([model._next_row(0, 1, 0)])
+        model._set_rows([(0, 1)], [model._move(GLIDE)])
         drawn = model.runner.draw()
         assert torch.equal(drawn, segments.to_bytes(model.runner.frames, checkpoint.config))
         verdicts.add(drawn[0, -1].item())

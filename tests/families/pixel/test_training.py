@@ -13,22 +13,24 @@ from tests.stored.test_version_1 import STORED
 from worldserve.errors import WorldserveError
 from worldserve.families.pixel.checkpoint import Checkpoint, load_checkpoint
 from worldserve.families.pixel.config import NetworkConfig, PixelConfig
+from worldserve.families.pixel.training.choice import find_recipe
 from worldserve.families.pixel.training.data import WindowSampler
+from worldserve.families.pixel.training.first_weights import first_network
 from worldserve.families.pixel.training.objective import Objective
-from worldserve.families.pixel.training.recipes import RECIPES, find_recipe
+from worldserve.families.pixel.training.recipes import RECIPES
 from worldserve.families.pixel.training.run import STATE_FILE, Run
-from worldserve.families.pixel.training.trainer import fresh_network
-from worldserve.recording.episodes import Episode, read_recording
+from worldserve.recording.episodes import read_recording
 from worldserve.recording.flappy import sight
 from worldserve.recording.games import game_for
 from worldserve.runtime.device import Runtime
 from worldserve.worlds.flappy import FLAPPY
+from worldserve_client import Client
 
 pytestmark = pytest.mark.slow
 
 CPU = Runtime(torch.device("cpu"))
 QUICK = ["--recipe", "tiny", "--no-compile", "--device", "cpu"]
-# The published stages, on a network that a CPU trains in latent_frames.
+# The published stages, on a network that a CPU trains in seconds.
 PUBLISHED = RECIPES["flappy-base"].model_copy(
     update={"network": NetworkConfig(patch=32, width=16, depth=1, heads=1), "batch": 2, "steps": 12}
 )
@@ -56,23 +58,14 @@ def test_a_damaged_game_is_named(recording, tmp_path):
         read_recording(tmp_path)
 
 
-def test_windows_stay_inside_one_game():
-    games = [
-        Episode(np.full((length, 8, 8, 3), length, np.uint8), np.arange(length))
-        for length in (3, 5, 9)
-    ]
-    windows = WindowSampler(games, game_for("any", 8), 5, CPU.device).sample(
-        200, 0.5, torch.Generator()
-    )
-    assert (windows.actions.diff() == 1).all()
-    assert set(windows.frames.flatten(1).float().mean(1).tolist()) == {5, 9}
+def sampler(recording, window):
+    config = PixelConfig(name="new", network=RECIPES["flappy-mini"].network, world=FLAPPY)
+    games, game = read_recording(recording)[1], game_for("FlappyBird-v0", 128)
+    return WindowSampler(games, game, config, window, CPU.device, 1 << 30)
 
 
 def test_rare_windows_end_in_a_birth_or_a_crash_and_the_die_names_the_gap(recording):
-    games = read_recording(recording)[1]
-    windows = WindowSampler(games, game_for("FlappyBird-v0", 128), 4, CPU.device).sample(
-        60, 1, torch.Generator()
-    )
+    windows = sampler(recording, 4).sample(60, 1, torch.Generator())
     for frames, faces in zip(windows.frames.numpy(), windows.faces, strict=True):
         if 3 in sight.births(frames):
             assert sight.pipes(frames[3])[-1].gap_top == pytest.approx(
@@ -84,13 +77,10 @@ def test_rare_windows_end_in_a_birth_or_a_crash_and_the_die_names_the_gap(record
 
 def test_the_published_start_gives_nothing_and_a_loss_near_1_28(recording):
     config = PixelConfig(name="new", network=PUBLISHED.network, world=FLAPPY)
-    network, rng = fresh_network(PUBLISHED, config), torch.Generator()
-    data = WindowSampler(
-        read_recording(recording)[1], game_for("FlappyBird-v0", 128), 16, CPU.device
-    )
-    loss = Objective(PUBLISHED, config, CPU).loss(
-        network, network, data.sample(4, 0, rng), PUBLISHED.stages[0], rng
-    )
+    data = sampler(recording, 16)
+    network = first_network(PUBLISHED, config, data.survey())
+    objective = Objective(PUBLISHED.model_copy(update={"batch": 4}), config, CPU, network)
+    loss = objective.loss(network, data, PUBLISHED.stages[0], torch.Generator())
     assert loss.item() == pytest.approx(1.28, abs=0.04)
 
 
@@ -144,7 +134,8 @@ def test_a_killed_run_resumes_exactly_and_learns(recording, tmp_path):
     assert all(PIL.Image.open(killed / name).width > 500 for name in ("loss.png", "rollout.png"))
 
 
-def test_two_ranks_train_one_model(recording, tmp_path):
+@pytest.mark.parametrize("recipe", ["tiny", "small"])
+def test_two_ranks_train_one_model(recording, tmp_path, recipe):
     torchrun = [
         sys.executable,
         "-m",
@@ -153,7 +144,7 @@ def test_two_ranks_train_one_model(recording, tmp_path):
         "--local-addr",
         "127.0.0.1",
     ]
-    flags = [*QUICK, "--steps", "10", "--json"]
+    flags = [*QUICK, "--recipe", recipe, "--batch", "4", "--steps", "10", "--json"]
     command = [
         *torchrun,
         "--nproc-per-node",
@@ -178,8 +169,14 @@ def test_another_game_goes_from_recording_to_play(tmp_path):
     figures(
         "record", games, "--env", "FrozenLake-v1", "--frames", 200, "--size", 64, "--workers", 1
     )
-    figures("train", games, world, *QUICK, "--steps", 20)
+    trained = figures("train", games, world, "--steps", 20, "--device", "cpu")
+    assert trained["outputs"] == "observation, reward, ended"
     with serve(world, "--no-compile") as server:
+        with Client(server.address) as client, client.open() as lake:
+            assert list(client.describe().world.info) == ["observation"]
+            frame = lake.step(["action-1"])
+        assert frame.reward in (0, 1)
+        assert frame.info["observation"] in range(16)
         played = figures(
             "play", server.address, "--keys", "action-1*2 . action-3", "--frames", 12, "-o", film
         )
@@ -248,3 +245,18 @@ def test_the_command_finishes_a_last_save_and_only_then_calls_the_run_finished(t
     command = "train", STORED / "recording", tmp_path, *QUICK, "--recipe", recipe, "--steps", 1
     assert figures(*command)["steps"] == 1
     assert "is finished" in run(*command).stderr
+
+
+def test_a_recording_without_rewards_or_endings_is_pointed_out(tmp_path):
+    result = run("train", STORED / "recording", tmp_path, *QUICK, "--steps", 1)
+    assert result.returncode == 0
+    assert "learns no rewards" in result.stderr
+    assert "will never end" in result.stderr
+
+
+def test_a_state_of_a_later_version_is_refused_and_kept(tmp_path):
+    state = torch.load(STORED / "run" / STATE_FILE) | {"format_version": 99}
+    torch.save(state, tmp_path / STATE_FILE)
+    with pytest.raises(WorldserveError, match="99, needs a newer worldserve"):
+        Run(STORED / "recording", tmp_path, RECIPES["tiny"], CPU, 0)
+    assert torch.load(tmp_path / STATE_FILE)["format_version"] == 99

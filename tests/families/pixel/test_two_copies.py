@@ -21,16 +21,18 @@ def test_the_training_forward_equals_the_streamed_one(device, sizes):
     past_levels = torch.full_like(levels, config.context_noise)
     past = mix(frames, noise, config.context_noise)
 
-    at_once = TwoCopies(config.network, window, device).slopes(
-        network, past, past_levels, noisy, levels, actions, faces
+    controls = torch.zeros(2, window, 0, device=device)
+    at_once, streams = TwoCopies(config.network, window, device)(
+        network, past, past_levels, noisy, levels, actions, faces, controls
     )
 
     for row in range(2):
         streamer = PlainStreamer(network, config)
         for number in range(window):
             at = row, number
-            slope, _ = plain_pass(
+            slope, stream, _ = plain_pass(
                 network, streamer.shelf, noisy[at], actions[at], levels[at], faces[at]
             )
             torch.testing.assert_close(at_once[at], slope, atol=1e-4, rtol=0)
+            torch.testing.assert_close(streams[at], stream, atol=1e-3, rtol=0)
             streamer.push(frames[at], actions[at], noise[at])

@@ -21,7 +21,7 @@ def plain_frame(
     `tuned` does as one-session engines do: torch.compile, and CUDA graphs on a GPU.
     """
     config, sizes = checkpoint.config, checkpoint.config.network
-    streamer = PlainStreamer(copy.deepcopy(checkpoint.network).to(device, dtype), config)
+    streamer = PlainStreamer(copy.deepcopy(checkpoint.cached_network).to(device, dtype), config)
     start = to_tokens(checkpoint.start_frames[0, -1], sizes.patch).to(device)
     action, face = torch.tensor(0, device=device), torch.tensor(sizes.face(0), device=device)
     for _ in range(sizes.memory):

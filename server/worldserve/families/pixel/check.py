@@ -17,6 +17,10 @@ from worldserve.families.pixel.segments import to_bytes
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.streams import HostBuffer, mark
 
+# Readings are in standard deviations or are logits, and a tenth of one matters as little as a
+# hundredth in a pixel.
+READINGS_WEIGHT = 0.1
+
 
 def tolerance(runtime: Runtime) -> float:
     """The root-mean-square error, of pixels in [-1, 1], that rounding may explain."""
@@ -30,31 +34,36 @@ def tolerance(runtime: Runtime) -> float:
 def fast_path_error(
     runner: Runner, checkpoint: Checkpoint, noise_table: NoiseTable, max_batch: int
 ) -> float:
-    """The worst frame's root-mean-square error. Compiles and captures all that serving will use.
+    """The worst root-mean-square error of a frame or of its readings.
 
-    One session joins in each round, and all live the same life, so every batch mixes ages and
-    each of its frames has been drawn before. They push real frames, so errors do not add up.
+    It compiles and captures all that serving will use. One session joins in each round, and all
+    live the same life, so every batch mixes ages and each of its frames has been drawn before. They
+    push real frames, so errors do not add up.
     """
     sizes, device = checkpoint.config.network, runner.frames.device
     rounds = max(max_batch + 1, sizes.memory + 2)  # long enough for the ring to wrap
     real = to_tokens(checkpoint.start_frames[0], sizes.patch).to(device)
     draws = [noise_table.draw(0, age) for age in range(rounds)]
     controls = [(age % sizes.actions, sizes.face(age)) for age in range(rounds)]
+    rng = torch.Generator().manual_seed(0)
+    vectors = torch.rand(rounds, sizes.controls, generator=rng).to(device)
 
-    on_host = HostBuffer()
+    on_host, read_on_host = HostBuffer(), HostBuffer()
 
     def draw(ages: list[int]) -> Tensor:
+        runner.controls[: len(ages)] = vectors[ages]
         runner.set_rows(
             [
                 BatchRow(slot, age, runner.folded.row(*controls[age]), *draws[age][:2])
                 for slot, age in enumerate(ages)
             ]
         )
-        sent, wait = on_host.fetch(runner.draw()), mark(device)
-        if wait:
+        sent, read = on_host.fetch(runner.draw()), read_on_host.fetch(runner.readings)
+        if wait := mark(device):
             wait()
-        frames = runner.frames[: len(ages)].clone()
-        return frames if _shows(sent, frames.cpu(), checkpoint.config) else frames + math.inf
+        frames = runner.frames[: len(ages)]
+        drawn = _joined(frames, read[: len(ages)])
+        return drawn if _shows(sent, frames.cpu(), checkpoint.config) else drawn + math.inf
 
     draw([0] * max_batch)  # kernels are tuned for the size that they meet first
     eldest: list[Tensor] = []
@@ -67,7 +76,8 @@ def fast_path_error(
         runner.frames[: len(ages)] = real[[age % len(real) for age in ages]]
         runner.push()
 
-    network = checkpoint.network if device.type == "cpu" else copy.deepcopy(checkpoint.network)
+    network = checkpoint.cached_network
+    network = network if device.type == "cpu" else copy.deepcopy(network)
     reference = PlainStreamer(network.to(device), checkpoint.config)
 
     def noise_at(offset: int) -> Tensor:
@@ -75,10 +85,20 @@ def fast_path_error(
 
     actions, faces = torch.tensor(controls, device=device).unbind(1)
     for age in range(rounds - 1):
-        reference.push(real[age % len(real)], actions[age], noise_at(draws[age].push_noise))
-    expected = reference.draw(actions[-1], faces[-1], noise_at(draws[-1].draw_noise))
+        reference.push(
+            real[age % len(real)], actions[age], noise_at(draws[age].push_noise), vectors[age]
+        )
+    frame = reference.draw(actions[-1], faces[-1], noise_at(draws[-1].draw_noise), vectors[-1])
+    expected = _joined(frame[None], network.read(reference.stream)[None])
     errors += [eldest[-1][None] - expected, draw([rounds - 1]) - expected]
-    return torch.cat(errors).square().mean(dim=(1, 2)).max().sqrt().item()
+    parts = torch.cat(errors).square().split(frame.numel(), dim=1)
+    return torch.stack([part.mean(dim=1) for part in parts]).max().sqrt().item()
+
+
+def _joined(frames: Tensor, readings: Tensor) -> Tensor:
+    """[B, T * P + R]. A large logit may be further off, as it decides nothing by a little."""
+    weighted = READINGS_WEIGHT * readings.to(frames.device).asinh()
+    return torch.cat([frames.flatten(1), weighted], dim=1)
 
 
 def _shows(sent: Tensor, frames: Tensor, config: PixelConfig) -> bool:

@@ -1,9 +1,11 @@
 """The pixel family's `config.json`, and its presets."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from worldserve.families.pixel.controls import control_sizes
 from worldserve.model.family import FamilyConfig
 from worldserve.model.game_rules import GameRules
 from worldserve.model.settings import Settings
@@ -11,6 +13,26 @@ from worldserve.worlds.flappy import FLAPPY
 
 # Past these, a larger batch draws frames no faster.
 CPU_BATCH_TOKENS, GPU_BATCH_TOKENS, LARGEST_BATCH = 768, 8192, 32
+
+
+class Output(Settings):
+    """A number that the network predicts beside each frame."""
+
+    name: str
+    kind: Literal["reward", "ended", "info"] = "info"
+    values: tuple[float, ...] = ()  # it is one of these, the commonest first; or else continuous
+    mean: float = 0
+    scale: PositiveFloat = 1
+    counts: bool = False  # the network predicts each frame's increase, and the session adds them up
+
+    @property
+    def width(self) -> int:
+        return len(self.values) or 1
+
+    @property
+    def is_state(self) -> bool:
+        """Whether it is a quantity such as a speed, which helps to predict the next frame."""
+        return self.kind == "info" and not self.values and not self.counts
 
 
 class NetworkConfig(Settings):
@@ -25,6 +47,9 @@ class NetworkConfig(Settings):
     centred: bool = False  # work on the difference from the mean frame, and fade noisy input
     gated: bool = False  # paint over the background, only in the pixels that a gate opens
     die_faces: NonNegativeInt = 0  # faces of the die that decides what is new; 0 for no die
+    stacked: bool = False  # take the past frames as input, in place of a KV cache
+    controls: NonNegativeInt = 0  # keys and axes that come as a vector; 0 for numbered actions
+    outputs: tuple[Output, ...] = ()
     time_base: PositiveFloat = 10_000.0
     rope_base: PositiveFloat = 10_000.0
     norm_eps: PositiveFloat = 1e-6
@@ -34,12 +59,17 @@ class NetworkConfig(Settings):
 
     @model_validator(mode="after")
     def _sizes_divide(self) -> Self:
-        if self.size % self.patch:
-            raise ValueError("size must be a multiple of patch")
+        if self.size % self.patch and not self.stacked:
+            raise ValueError(f"size ({self.size}) must be a multiple of patch ({self.patch})")
         if self.width % (2 * self.heads):
             raise ValueError("width must be a multiple of twice the number of heads")
         if self.gated and self.predicts != "frame":
             raise ValueError("a gated network must predict the frame")
+        if self.stacked and (self.gated or self.centred):
+            raise ValueError("a stacked network has gates of its own, and is not gated or centred")
+        states = [output.is_state for output in self.outputs]
+        if states != sorted(states, reverse=True):
+            raise ValueError("the continuous numbers must come first among the outputs")
         return self
 
     def face(self, number: int) -> int:
@@ -47,12 +77,25 @@ class NetworkConfig(Settings):
         return number % self.die_faces + 1 if self.die_faces else 0
 
     @property
+    def side(self) -> int:
+        """Patches in a row."""
+        return math.ceil(self.size / self.patch)
+
+    @property
     def tokens(self) -> int:
-        return (self.size // self.patch) ** 2
+        return self.side**2
 
     @property
     def patch_values(self) -> int:
         return 3 * self.patch**2
+
+    @property
+    def readings(self) -> int:
+        return sum(output.width for output in self.outputs)
+
+    @property
+    def info_names(self) -> list[str]:
+        return [output.name for output in self.outputs if output.kind == "info"]
 
     @property
     def head_size(self) -> int:
@@ -60,7 +103,7 @@ class NetworkConfig(Settings):
 
 
 class PixelConfig(FamilyConfig):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     family: Literal["pixel"] = "pixel"
     network: NetworkConfig
     world: GameRules
@@ -68,9 +111,12 @@ class PixelConfig(FamilyConfig):
     context_noise: float = Field(default=0.05, ge=0, lt=1)
 
     @model_validator(mode="after")
-    def _one_action_per_key(self) -> Self:
-        if len({key.name for key in self.world.keys}) != self.network.actions - 1:
-            raise ValueError(f"world.keys must name {self.network.actions - 1} different keys")
+    def _takes_the_controls(self) -> Self:
+        if len({key.name for key in self.world.keys}) < len(self.world.keys):
+            raise ValueError("world.keys must name different keys")
+        for name, size in control_sizes(self.world, self.network.stacked).items():
+            if getattr(self.network, name) != size:
+                raise ValueError(f"world.keys and world.axes need network.{name} to be {size}")
         return self
 
     def largest_batch(self, on_gpu: bool) -> int:

@@ -21,8 +21,10 @@ class PixelFamily(Family[PixelConfig]):
         self, config: PixelConfig, folder: Path | None, runtime: Runtime, slots: int | None
     ) -> SlotModel:
         from worldserve.families.pixel.model import PixelModel
+        from worldserve.families.pixel.stacked_model import StackedModel
 
-        return PixelModel(Checkpoint.of(config, folder), runtime, slots)
+        kind = StackedModel if config.network.stacked else PixelModel
+        return kind(Checkpoint.of(config, folder), runtime, slots)
 
     def largest_batch(self, config: PixelConfig, runtime: Runtime) -> int:
         return config.largest_batch(runtime.on_gpu)
@@ -36,6 +38,11 @@ class PixelFamily(Family[PixelConfig]):
         with needs_extra("train"):
             from worldserve.families.pixel.training.command import train
         return train(request)
+
+    def recipe_text(self, name: str) -> str:
+        with needs_extra("train"):
+            from worldserve.families.pixel.training.choice import preset_text
+        return preset_text(name)
 
     def game(self, config: PixelConfig) -> GameRules:
         return config.world

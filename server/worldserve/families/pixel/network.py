@@ -88,7 +88,30 @@ class Block(nn.Module):
         return self.after_attention(x, attended, modulation)
 
 
-class _Modules(nn.ModuleList, Generic[ModuleT]):
+class Readout(nn.Module):
+    """Reads the outputs from a frame's last residual stream, through a few pooling heads."""
+
+    FEATURES, HEADS, HIDDEN = 48, 8, 128
+
+    def __init__(self, config: NetworkConfig, tokens: int) -> None:
+        super().__init__()
+        # ONNX Runtime 1.32 crashes while it fuses two layer norms that share their input.
+        self.norm = nn.RMSNorm(config.width, eps=config.norm_eps)
+        self.look: nn.Module = nn.Linear(config.width, self.FEATURES)
+        self.place = nn.Parameter(torch.randn(tokens, self.FEATURES) * 0.5)
+        self.focus: nn.Module = nn.Linear(self.FEATURES, self.HEADS)
+        self.think: nn.Module = nn.Linear(self.HEADS * self.FEATURES, self.HIDDEN)
+        self.tell: nn.Module = nn.Linear(self.HIDDEN, config.readings)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[..., T, D] to readings [..., R], which `outputs.py` gives their meaning."""
+        seen = functional.gelu(self.look(self.norm(x)) + self.place)
+        pooled = self.focus(seen).softmax(-2).transpose(-1, -2) @ seen
+        readings: Tensor = self.tell(functional.gelu(self.think(pooled.flatten(-2))))
+        return readings
+
+
+class Modules(nn.ModuleList, Generic[ModuleT]):
     """A ModuleList that tells the type checker what it holds."""
 
     def all(self) -> list[ModuleT]:
@@ -109,7 +132,7 @@ class Network(nn.Module):
         self.time = nn.Sequential(
             nn.Linear(TIME_FEATURES, width), nn.SiLU(), nn.Linear(width, width)
         )
-        self.blocks = _Modules[Block](Block(config) for _ in range(config.depth))
+        self.blocks = Modules[Block](Block(config) for _ in range(config.depth))
         self.ada_out: nn.Module = nn.Linear(width, 2 * width)
         self.out: nn.Module = nn.Linear(width, config.patch_values)
         if config.die_faces:
@@ -119,6 +142,12 @@ class Network(nn.Module):
         if config.gated:
             self.gate: nn.Module = nn.Linear(width, config.patch**2)
             self.register_buffer("background", torch.zeros(config.tokens, config.patch_values))
+        if config.controls:
+            self.steer = nn.Sequential(
+                nn.Linear(config.controls, width), nn.GELU(), nn.Linear(width, width)
+            )
+        if config.outputs:
+            self.readout = Readout(config, config.tokens)
 
     def condition(self, actions: Tensor, levels: Tensor, faces: Tensor) -> Tensor:
         """One row [..., 1, D] for each frame's action, noise level and face of the die."""
@@ -135,6 +164,18 @@ class Network(nn.Module):
         if self.config.centred:
             noisy = (noisy - (1 - level) * self.mean) * (2 * (1 - level))
         return self.pos_s + self.embed(noisy.to(self.pos_s.dtype))  # type: ignore[no-any-return]
+
+    def steered(self, x: Tensor, controls: Tensor | None) -> Tensor:
+        """Controls [..., C] have too many values for a table, so they join the residual stream."""
+        if controls is None or not self.config.controls:
+            return x
+        return x + self.steer(controls.to(self.pos_s.dtype).unsqueeze(-2))  # type: ignore[no-any-return]
+
+    def read(self, x: Tensor) -> Tensor:
+        """The last residual stream to readings [..., R], in fp32."""
+        if not self.config.outputs:
+            return x.new_zeros(*x.shape[:-2], 0, dtype=torch.float32)
+        return self.readout(x.to(self.pos_s.dtype)).float()  # type: ignore[no-any-return]
 
     def leave(self, x: Tensor, modulation: Tensor, noisy: Tensor, level: Tensor) -> Tensor:
         """The residual stream and `ada_out`'s output to the slope, noise - frame, in fp32."""
@@ -154,15 +195,21 @@ class Network(nn.Module):
         return (noisy - frame) / level
 
     def forward(
-        self, noisy: Tensor, actions: Tensor, levels: Tensor, faces: Tensor, attend: Attend
-    ) -> Tensor:
-        """The slope of frames [..., T, P]; `attend` decides what each of them sees."""
+        self,
+        noisy: Tensor,
+        actions: Tensor,
+        levels: Tensor,
+        faces: Tensor,
+        attend: Attend,
+        controls: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The slope of frames [..., T, P], and their last stream. `attend` is their view."""
         condition = self.condition(actions, levels, faces)
         level = levels[..., None, None]
-        x = self.enter(noisy, level)
+        x = self.steered(self.enter(noisy, level), controls)
         for number, block in enumerate(self.blocks.all()):
             x = block(x, condition, attend, number)
-        return self.leave(x, self.ada_out(condition), noisy, level)
+        return self.leave(x, self.ada_out(condition), noisy, level), x
 
 
 def draw_levels(passes: int) -> list[float]:

@@ -42,9 +42,9 @@ class Graphs:
         ):
             tables |= {"out_modulation": out, "level": level.expand(len(out), 1).contiguous()}
         # A centred network fades pure noise to nothing, so that its only pass begins the same way
-        # for every frame.
+        # for every frame, unless controls are added to it.
         self._opening = None
-        if sizes.centred and config.passes == 1:
+        if sizes.centred and config.passes == 1 and not sizes.controls:
             self._opening = self._network.enter(self._blank, folded.levels[0])
             first = self._network.blocks.all()[0]
             self.tables[0]["projected"] = first.project(self._opening, folded.block_tables[0][0])
@@ -63,7 +63,11 @@ class Graphs:
             denoised = euler_step(noisy, slope, self._config.passes)
             frames = denoised.clamp(-1, 1).unsqueeze(0)
             pixels = segments.to_bytes(frames, self._config)
-        return graph.finish(shelves | {"denoised": denoised, "frames": frames, "bytes": pixels})
+            outputs = {"denoised": denoised, "frames": frames, "bytes": pixels}
+            if self._config.network.outputs:
+                graph.int8 = False  # the readout is small, and its numbers need the precision
+                outputs["readings"] = self._network.read(x)
+        return graph.finish(shelves | outputs)
 
     @torch.no_grad()
     def push(self, int8: bool) -> Traced:
@@ -80,6 +84,8 @@ class Graphs:
         examples = frames | {name: table[0] for name, table in self.tables[index].items()}
         examples |= {name: torch.zeros(sizes.head_size // 2) for name in ("cos", "sin")}
         examples["first_token"] = torch.zeros(1, dtype=torch.int64)
+        if sizes.controls:
+            examples["controls"] = torch.zeros(sizes.controls)
         given = {name: graph.input(name, example) for name, example in examples.items()}
         for name in shelf_names(self._config):
             shelf = torch.zeros(1, sizes.tokens, sizes.width)
@@ -90,6 +96,7 @@ class Graphs:
         self, graph: Graph, x: Tensor, given: dict[str, Tensor]
     ) -> tuple[Tensor, dict[str, Tensor | str]]:
         written: dict[str, Tensor | str] = {}
+        x = self._network.steered(x, given.get("controls"))
         blocks = zip(self._network.blocks.all(), given["modulations"].unbind(0), strict=True)
         for number, (block, modulation) in enumerate(blocks):
             tabulated = number == 0 and "projected" in given

@@ -35,10 +35,13 @@ class OnnxRunner:
     ) -> None:
         config, sizes, cpu = checkpoint.config, checkpoint.config.network, torch.device("cpu")
         self._config, self._sizes = config, sizes
-        self.folded = FoldedNetwork(checkpoint.network, config, Runtime(cpu), plain_linear)
+        self.folded = FoldedNetwork(checkpoint.cached_network, config, Runtime(cpu), plain_linear)
         self.pool = ShelfPool(shelf_shape(sizes), slots, torch.float32, cpu)
         self.frames = torch.zeros(max_batch, sizes.tokens, sizes.patch_values)
         self._frames, self._noise = self.frames.numpy(), noise.numpy()
+        self.controls = torch.zeros(max_batch, sizes.controls)
+        self.readings = torch.zeros(max_batch, sizes.readings)
+        self._controls, self._readings = self.controls.numpy(), self.readings.numpy()
         self._bytes = np.zeros((max_batch, 3 * sizes.size**2 + 1), np.uint8)
         # Nothing else looks inside a slot, so here it is laid out by token: [slot, tokens, H * d].
         halves = (
@@ -72,6 +75,8 @@ class OnnxRunner:
     def _draw_row(self, number: int, all_threads: bool) -> None:
         noisy = self._noise_at(self._rows[number].draw_noise)
         drawn = {"frames": self._frames[number, None], "bytes": self._bytes[number, None]}
+        if self._sizes.outputs:
+            drawn["readings"] = self._readings[number]
         for tables in self._tables[:-1]:
             outputs = drawn | {"denoised": np.empty_like(noisy)}
             self._run(self._pass, all_threads, number, tables, {"noisy": noisy}, outputs)
@@ -104,6 +109,8 @@ class OnnxRunner:
             "sin": sin,
             "first_token": np.array([row.age % (sizes.memory + 1) * sizes.tokens]),
         }
+        if sizes.controls:
+            inputs["controls"] = self._controls[number]
         places = min(row.age, sizes.memory) + 1
         key = program, all_threads, row.slot, places
         if not (call := self._calls.get(key)):

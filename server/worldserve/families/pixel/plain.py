@@ -14,9 +14,15 @@ Shelf: TypeAlias = list[tuple[Tensor, Tensor]]  # per block, unrotated k and v [
 
 
 def plain_pass(
-    network: Network, shelf: Shelf, noisy: Tensor, action: Tensor, level: Tensor, face: Tensor
-) -> tuple[Tensor, Shelf]:
-    """The slope of one frame [T, P], and the shelf with that frame joined to it."""
+    network: Network,
+    shelf: Shelf,
+    noisy: Tensor,
+    action: Tensor,
+    level: Tensor,
+    face: Tensor,
+    controls: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Shelf]:
+    """The slope of one frame [T, P], its last stream, and the shelf with it joined on."""
     joined: Shelf = []
 
     def attend(block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -27,11 +33,14 @@ def plain_pass(
         q, k, v = (part.flatten(0, 1).transpose(0, 1)[None] for part in (q, k, v))
         return functional.scaled_dot_product_attention(q, k, v)[0].transpose(0, 1)
 
-    return network(noisy, action, level, face, attend), joined
+    slope, stream = network(noisy, action, level, face, attend, controls)
+    return slope, stream, joined
 
 
 class PlainStreamer:
     """Frames are tokens [T, P]; actions and faces are tensors of one number."""
+
+    stream: Tensor  # the last residual stream of the latest draw
 
     def __init__(self, network: Network, config: PixelConfig) -> None:
         sizes = config.network
@@ -43,16 +52,25 @@ class PlainStreamer:
         self._levels = [torch.tensor(level, device=empty.device) for level in levels]
 
     @torch.no_grad()
-    def draw(self, action: Tensor, face: Tensor, noise: Tensor) -> Tensor:
+    def draw(
+        self, action: Tensor, face: Tensor, noise: Tensor, controls: Tensor | None = None
+    ) -> Tensor:
         def slope_at(noisy: Tensor, index: int) -> Tensor:
             level = self._levels[index]
-            return self.run_pass(self._network, self.shelf, noisy, action, level, face)[0]
+            slope, self.stream, _ = self.run_pass(
+                self._network, self.shelf, noisy, action, level, face, controls
+            )
+            return slope
 
         return denoise(noise, self._config.passes, slope_at)
 
     @torch.no_grad()
-    def push(self, frame: Tensor, action: Tensor, noise: Tensor) -> None:
+    def push(
+        self, frame: Tensor, action: Tensor, noise: Tensor, controls: Tensor | None = None
+    ) -> None:
         level, memory = self._levels[-1], self._config.network.memory
         noisy, no_face = mix(frame, noise, level), torch.zeros_like(action)
-        _, joined = self.run_pass(self._network, self.shelf, noisy, action, level, no_face)
+        *_, joined = self.run_pass(
+            self._network, self.shelf, noisy, action, level, no_face, controls
+        )
         self.shelf = [(k[-memory:], v[-memory:]) for k, v in joined]

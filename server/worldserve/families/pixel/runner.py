@@ -36,7 +36,7 @@ def shelf_shape(sizes: NetworkConfig) -> ShelfShape:
 
 
 class ModelRunner:
-    """Give it rows, then draw and push; or fill `frames` yourself, and push.
+    """Give it rows and `controls`, then draw and push; or fill `frames` yourself, and push.
 
     Until a ring wraps, one push may hold successive frames of one slot: each block shelves all
     rows before any attends, and a row sees no further than its own age.
@@ -47,9 +47,11 @@ class ModelRunner:
     ) -> None:
         config, sizes, device = checkpoint.config, checkpoint.config.network, runtime.device
         self._config, self._runtime = config, runtime
-        self.folded = folded = FoldedNetwork(checkpoint.network, config, runtime)
+        self.folded = folded = FoldedNetwork(checkpoint.cached_network, config, runtime)
         self.pool = ShelfPool(shelf_shape(sizes), slots, runtime.shelf_dtype, device)
         self.frames = torch.zeros(max_batch, sizes.tokens, sizes.patch_values, device=device)
+        self.controls = torch.zeros(max_batch, sizes.controls, device=device)
+        self.readings = torch.zeros(max_batch, sizes.readings, device=device)
         self._noise = noise.to(device).unfold(0, self.frames[0].numel(), 1)
         self._rows = torch.zeros(max_batch, len(BatchRow._fields), dtype=torch.int64, device=device)
         self._count = 0
@@ -76,7 +78,7 @@ class ModelRunner:
         self._rows[: self._count].copy_(torch.tensor(rows), non_blocking=True)
 
     def draw(self) -> Tensor:
-        """Fills `frames`, and returns `segments.to_bytes` of them. The past is left as it is."""
+        """Fills `frames` and `readings`, and returns `segments.to_bytes`. The past is kept."""
         return self._graphs.run(("draw", self._count), self._draw)
 
     def push(self) -> None:
@@ -95,7 +97,11 @@ class ModelRunner:
             )
             self._any_length(x, attended)
             table, level = folded.out_table[index], folded.levels[index]
-            return self._last(folded.network, last, table, x, attended, noisy, level, batch)
+            slope, readings = self._last(
+                folded.network, last, table, x, attended, noisy, level, batch
+            )
+            self.readings[: self._count] = readings
+            return slope
 
         frames = denoise(noise, self._config.passes, slope_at)
         self.frames[: self._count] = frames
@@ -125,8 +131,11 @@ class ModelRunner:
     ) -> tuple[Tensor, Tensor]:
         """The residual stream and queries once the last block's k and v are shelved."""
         layers, folded = self._layers[index], self.folded
-        self._any_length(noisy)
-        x, asked = self._first(folded.network, layers[0], noisy, folded.levels[index], batch)
+        controls = self.controls[: self._count].clone()
+        self._any_length(noisy, controls)
+        x, asked = self._first(
+            folded.network, layers[0], noisy, folded.levels[index], controls, batch
+        )
         for before, layer, bound in zip(layers, layers[1:], folded.score_bounds, strict=False):
             q = _queries(before, asked, batch)
             attended = attend(q, before.keys, before.values, batch.slots, lengths, bound)

@@ -20,6 +20,8 @@ class Runner(Protocol):
     folded: FoldedNetwork
     pool: ShelfPool
     frames: Tensor
+    controls: Tensor
+    readings: Tensor
 
     def set_rows(self, rows: Sequence[BatchRow]) -> None: ...
     def draw(self) -> Tensor: ...

@@ -42,10 +42,15 @@ class Game(Settings):
 
 
 class Header(saves.Header):
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     frames_without_player: int = Field(ge=0)
     ended: bool
     game: Game | None = None  # since version 2
+    # Since version 3: the axes that made each frame, if the world has any, and the last outcome.
+    axes: tuple[tuple[float, ...], ...] = ()
+    info: dict[str, float] = Field(default_factory=dict)
+    reward: float | None = None
+    waited: int = Field(default=0, ge=0)
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,10 @@ def read_save(blob: bytes, checkpoint: Checkpoint) -> Save:
             f"the save is from another model, whose frames are {frames.shape[2]} pixels wide, "
             f"where this one's are {size}"
         )
-    if not np.isin(actions, range(config.network.actions)).all():
+    shapes = [len(axes) for axes in header.axes]
+    if shapes and shapes != [len(config.world.axes)] * len(frames):
+        raise BadInputError("the save holds axes that this world does not have")
+    if not 0 <= actions.min() <= actions.max() < config.world.action_count:
         raise BadInputError("the save holds actions that this world does not have")
     kept = slice(-config.network.memory, None)
     # Copied, or a world would hold on to all of a long save.

@@ -60,9 +60,14 @@ def _up_to_attention(layer: Layer, x: Tensor, batch: BatchTensors) -> Tensor:
 
 
 def first(
-    network: Network, layer: Layer, noisy: Tensor, level: Tensor, batch: BatchTensors
+    network: Network,
+    layer: Layer,
+    noisy: Tensor,
+    level: Tensor,
+    controls: Tensor,
+    batch: BatchTensors,
 ) -> tuple[Tensor, Tensor]:
-    x = network.enter(noisy, level)
+    x = network.steered(network.enter(noisy, level), controls)
     return x, _up_to_attention(layer, x, batch)
 
 
@@ -82,14 +87,18 @@ def last(
     noisy: Tensor,
     level: Tensor,
     batch: BatchTensors,
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
+    """The slope and the readings."""
     x = before.block.after_attention(x, attended, before.table[batch.conditions])
-    return network.leave(x, out_table[batch.conditions], noisy, level)
+    return network.leave(x, out_table[batch.conditions], noisy, level), network.read(x)
 
 
 def to_bytes(frames: Tensor, config: PixelConfig) -> Tensor:
+    return with_verdicts(to_images(frames, config.network.patch), frames, config)
+
+
+def with_verdicts(images: Tensor, frames: Tensor, config: PixelConfig) -> Tensor:
     """[B, S * S * 3 + 1]: pixels and a verdict, so that one transfer brings all to the host."""
-    images = to_images(frames, config.network.patch)
     verdicts = frames.sum(dim=(1, 2)).isnan() * NOT_FINITE
     if (ending := config.world.ending) is not None:  # torch 2.11 cannot trace its truth
         missing = ending.mask(images).sum(dim=(1, 2)) < ending.pixels

@@ -26,7 +26,7 @@ class _Frame(nn.Module):
         super().__init__()
         self.config = config = checkpoint.config
         cpu = Runtime(torch.device("cpu"))
-        self.folded = FoldedNetwork(checkpoint.network, config, cpu, _as_it_is)
+        self.folded = FoldedNetwork(checkpoint.cached_network, config, cpu, _as_it_is)
         self.network = self.folded.network
 
     def forward(self, noise: Tensor, condition: Tensor, *cache: Tensor) -> tuple[Tensor, ...]:

@@ -106,6 +106,18 @@ def _permute(graph: Graph, result: Tensor, x: Tensor, *axes: int) -> str:
     return graph.add("Transpose", x, perm=axes)
 
 
+@translates("softmax")
+def _softmax(graph: Graph, result: Tensor, x: Tensor, dim: int) -> str:
+    return graph.add("Softmax", x, axis=dim)
+
+
+@translates("transpose")
+def _transpose(graph: Graph, result: Tensor, x: Tensor, first: int, second: int) -> str:
+    axes = list(range(x.ndim))
+    axes[first], axes[second] = axes[second], axes[first]
+    return graph.add("Transpose", x, perm=axes)
+
+
 @translates("to", "float")
 def _cast(graph: Graph, result: Tensor, x: Tensor, *dtype: torch.dtype) -> str:
     return _as(graph, x, result.dtype)
@@ -184,7 +196,7 @@ def _addcmul(graph: Graph, result: Tensor, base: Tensor, x: Tensor, factor: Tens
 
 
 @translates("gelu")
-def _gelu(graph: Graph, result: Tensor, x: Tensor, approximate: str) -> str:
+def _gelu(graph: Graph, result: Tensor, x: Tensor, approximate: str = "none") -> str:
     if graph.int8:  # the tanh form is faster, and nearer the exact one than 8 bits can tell
         return graph.add("FastGelu", x, domain=CONTRIB)
     return graph.add("Gelu", x, approximate=approximate)

@@ -1,23 +1,56 @@
 """`worldserve train`, for a pixel world."""
 
+import logging
 import statistics
+
+import torch
 
 from worldserve.errors import WorldserveError
 from worldserve.families.pixel.checkpoint import load_checkpoint
-from worldserve.families.pixel.training.recipes import find_recipe
-from worldserve.families.pixel.training.run import Run, join_torchrun
+from worldserve.families.pixel.config import PixelConfig
+from worldserve.families.pixel.training.choice import choose_recipe, find_recipe
+from worldserve.families.pixel.training.recipes import Recipe
+from worldserve.families.pixel.training.run import (
+    CHUNK_CACHE_BYTES,
+    Run,
+    begun_recipe,
+    join_torchrun,
+)
 from worldserve.model.family import Figures, TrainRequest
+from worldserve.recording.episodes import Recording
 from worldserve.runtime.device import Runtime
+
+log = logging.getLogger(__name__)
+
+
+def _warn_of_missing_outputs(config: PixelConfig) -> None:
+    """An agent would otherwise learn from them without knowing that they are not the game's."""
+    outputs = {output.kind: output for output in config.network.outputs}
+    if "reward" not in outputs:
+        log.warning(
+            "this world learns no rewards, so its Gymnasium environment pays 1 for each frame"
+        )
+    if not config.world.ending and not ("ended" in outputs and any(outputs["ended"].values)):
+        log.warning("this world learns from no game that ends, so its own games will never end")
 
 
 def train(request: TrainRequest) -> Figures | None:
+    runtime = Runtime.choose(join_torchrun(request.device), compile=request.compile)
+    torch.set_flush_denormal(True)  # closed gates make them, and some CPUs are very slow at them
+    recording = Recording(request.recording, CHUNK_CACHE_BYTES)
+    source = load_checkpoint(request.source) if request.source else None
+
+    def automatic() -> Recipe:
+        begun = begun_recipe(request.folder)
+        return begun or choose_recipe(recording, runtime, request.minutes, source)
+
     changes = {"steps": request.steps, "batch": request.batch}
-    recipe = find_recipe(request.recipe).model_copy(
+    recipe = find_recipe(request.recipe, recording.header.size, automatic).model_copy(
         update={name: value for name, value in changes.items() if value}
     )
-    runtime = Runtime.choose(join_torchrun(request.device), compile=request.compile)
-    source = load_checkpoint(request.source) if request.source else None
-    run = Run(request.recording, request.folder, recipe, runtime, request.seed, source)
+    run = Run(recording, request.folder, recipe, runtime, request.seed, source)
+    if run.leads and not recipe.readout_frames:
+        _warn_of_missing_outputs(run.config)
     reports = []
     with request.progress(not run.leads) as show:
         for report in run.train(request.minutes, request.save_seconds):
@@ -33,7 +66,15 @@ def train(request: TrainRequest) -> Figures | None:
         raise WorldserveError(
             f"the run in {request.folder} is finished: raise --steps or --minutes to go on"
         )
-    figures = {"steps": reports[-1].step, "held_out_loss": reports[-1].held_out_loss}
+    sizes = recipe.network
+    figures: Figures = {
+        "network": f"{'stacked' if sizes.stacked else 'cached'}, {sizes.depth} blocks of width "
+        f"{sizes.width}, patches of {sizes.patch} px",
+        "outputs": ", ".join(output.name for output in run.config.network.outputs) or None,
+        "batch": recipe.batch,
+        "steps": reports[-1].step,
+        "held_out_loss": reports[-1].held_out_loss,
+    }
     for stage in sorted({report.stage for report in reports if report.steps_per_second}):
         rates = [report.steps_per_second for report in reports if report.stage == stage]
         figures[f"stage_{stage}_steps_per_second"] = statistics.median(rates)

@@ -1,4 +1,6 @@
-"""The loss of one batch of windows."""
+"""The loss of a cached network on one batch of windows."""
+
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -6,65 +8,80 @@ from torch.nn import functional
 
 from worldserve.families.pixel.config import PixelConfig
 from worldserve.families.pixel.frames import mix, patchify, to_tokens
-from worldserve.families.pixel.network import denoise, draw_levels
-from worldserve.families.pixel.training.data import Windows
+from worldserve.families.pixel.network import Network, denoise, draw_levels
+from worldserve.families.pixel.training.data import Windows, WindowSampler
 from worldserve.families.pixel.training.recipes import Recipe, Redraw, Stage
+from worldserve.families.pixel.training.targets import outputs_loss
 from worldserve.families.pixel.training.two_copies import TwoCopies
 from worldserve.runtime.device import Runtime
 
 
-def _weighted_error(error: Tensor, weights: Tensor, huber: float | None) -> Tensor:
+def weighted_error(error: Tensor, weights: Tensor, huber: float | None) -> Tensor:
     costs = error.square()
     if huber is not None:
         costs = 2 * huber * ((costs + huber**2).sqrt() - huber)
     return (torch.unflatten(costs, -1, (3, -1)) * weights.unsqueeze(-2)).mean()
 
 
+def moved(frames: Tensor, before: Tensor) -> Tensor:
+    """Tokens [..., T, P] to [..., T, pixels a patch]: which pixels have visibly changed."""
+    return torch.unflatten((frames - before).abs(), -1, (3, -1)).amax(-2) > 0.05
+
+
 class Objective:
-    def __init__(self, recipe: Recipe, config: PixelConfig, runtime: Runtime) -> None:
+    def __init__(
+        self, recipe: Recipe, config: PixelConfig, runtime: Runtime, average: Network
+    ) -> None:
+        self._average = average
         self._recipe, self._config = recipe, config
         self._forward = TwoCopies(config.network, recipe.window, runtime.device)
         self._frame_numbers = torch.arange(recipe.window, device=runtime.device)
-        self._mix, self._to_tokens, self._weighted_error = mix, to_tokens, _weighted_error
+        self._mix, self._to_tokens, self._weighted_error = mix, to_tokens, weighted_error
         if runtime.compile:
             self._mix, self._to_tokens, self._weighted_error = (
                 torch.compile(mix, dynamic=False),
                 torch.compile(to_tokens, dynamic=False),
-                torch.compile(_weighted_error, dynamic=False),
+                torch.compile(weighted_error, dynamic=False),
             )
 
     def loss(
-        self,
-        network: nn.Module,
-        average: nn.Module,
-        windows: Windows,
-        stage: Stage,
-        rng: torch.Generator,
+        self, network: nn.Module, data: WindowSampler, stage: Stage, rng: torch.Generator
     ) -> Tensor:
-        recipe = self._recipe
+        recipe, outputs = self._recipe, self._config.network.outputs
+        windows = data.sample(recipe.batch, stage.rare_share, rng)
         frames = self._to_tokens(windows.frames, self._config.network.patch)
         past = frames
         if stage.redraw:
-            past = self._redrawn(average, frames, windows, stage.redraw, rng)
-        past_levels = _uniform(windows.actions.shape, rng) * recipe.past_noise
-        levels = _normal(windows.actions.shape, rng).sigmoid()
-        levels = levels.masked_fill(_uniform(levels.shape, rng) < recipe.pure_noise_share, 1)
-        noise, level = _normal(frames.shape, rng), levels[..., None, None]
-        slopes = self._forward.slopes(
+            past = self._redrawn(frames, windows, stage.redraw, rng)
+        past_levels = uniform(windows.actions.shape, rng) * recipe.past_noise
+        levels = normal(windows.actions.shape, rng).sigmoid()
+        levels = levels.masked_fill(uniform(levels.shape, rng) < recipe.pure_noise_share, 1)
+        noise, level = normal(frames.shape, rng), levels[..., None, None]
+        slopes, streams = self._forward(
             network,
-            self._mix(past, _normal(frames.shape, rng), past_levels[..., None, None]),
+            self._mix(past, normal(frames.shape, rng), past_levels[..., None, None]),
             past_levels,
             self._mix(frames, noise, level),
             levels,
             windows.actions,
             windows.faces,
+            windows.controls,
         )
         error = slopes - (noise - frames)
         if self._config.network.predicts == "frame":
             error = error * level  # the error of the frame itself
         weights = self._weights(windows, stage)
+        if stage.motion_weight:
+            before = torch.cat([frames[:, :1], frames[:, :-1]], dim=1)
+            weights = weights + stage.motion_weight * moved(frames, before)
         graded = slice(recipe.ungraded_frames, None)
-        return self._weighted_error(error[:, graded], weights[:, graded], stage.huber)
+        loss = self._weighted_error(error[:, graded], weights[:, graded], stage.huber)
+        if not (outputs and recipe.trains("readout.place")):
+            return loss
+        learner = cast(Network, getattr(network, "module", network))  # torchrun wraps it
+        readings = learner.read(streams[:, graded].flatten(0, 1))
+        targets = windows.targets[:, graded].flatten(0, 1)
+        return loss + recipe.outputs_weight * outputs_loss(outputs, readings, targets)
 
     def _weights(self, windows: Windows, stage: Stage) -> Tensor:
         """[B, W, T, pixels a patch], heavier where the player is or has just been."""
@@ -83,23 +100,21 @@ class Objective:
     @torch.no_grad()
     def _redrawn(
         self,
-        average: nn.Module,
         frames: Tensor,
         windows: Windows,
         redraw: Redraw,
         rng: torch.Generator,
     ) -> Tensor:
         chosen = self._frames_to_redraw(windows, redraw, rng)
-        strength = chosen * (1 + _uniform((len(frames), 1), rng) * (redraw.exaggeration - 1))
-        noise, past_noise = _normal(frames.shape, rng), _normal(frames.shape, rng)
+        strength = chosen * (1 + uniform((len(frames), 1), rng) * (redraw.exaggeration - 1))
+        noise, past_noise = normal(frames.shape, rng), normal(frames.shape, rng)
         past_levels = torch.full_like(strength, self._config.context_noise)
         levels = draw_levels(redraw.passes)
 
         def slope_at(noisy: Tensor, index: int) -> Tensor:
             level = torch.full_like(strength, levels[index])
-            return self._forward.slopes(
-                average, seen, past_levels, noisy, level, windows.actions, windows.faces
-            )
+            given = windows.actions, windows.faces, windows.controls
+            return self._forward(self._average, seen, past_levels, noisy, level, *given)[0]
 
         past = frames
         for _ in range(redraw.rounds):
@@ -118,9 +133,9 @@ class Objective:
         return (numbers == first) | (numbers == first + 1)
 
 
-def _uniform(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
+def uniform(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
     return torch.rand(shape, generator=rng, device=rng.device)
 
 
-def _normal(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
+def normal(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
     return torch.randn(shape, generator=rng, device=rng.device)

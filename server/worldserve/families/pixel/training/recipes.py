@@ -1,11 +1,17 @@
 """How each preset is trained."""
 
-from pathlib import Path
-from typing import Literal
+from fnmatch import fnmatch
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
-from worldserve.errors import WorldserveError, explain
 from worldserve.families.pixel.config import PRESETS, NetworkConfig
 from worldserve.model.settings import Settings
 
@@ -25,6 +31,8 @@ class Stage(Settings):
     warm_up: PositiveInt  # steps
     from_average: bool = False  # begin from the averaged weights
     redraw: Redraw | None = None
+    rollout: PositiveInt = 1  # frames that a stacked network draws in a row
+    motion_weight: NonNegativeFloat = 0  # extra loss in the pixels that have just changed
     player_weight: NonNegativeFloat = 0  # extra loss around the pixels of the player's colour
     rare_share: float = Field(default=0, ge=0, le=1)  # of windows, chosen to end in a rare frame
     huber: PositiveFloat | None = None  # errors above this count linearly, which draws no blends
@@ -34,8 +42,8 @@ class Recipe(Settings):
     network: NetworkConfig
     passes: PositiveInt
     steps: PositiveInt
-    batch: PositiveInt  # windows a step, on each process
-    window: int = Field(ge=3)  # frames
+    batch: PositiveInt  # windows a step, or frames for a stacked network; on each process
+    window: int = Field(default=12, ge=3)  # frames, for a cached network
     stages: tuple[Stage, ...] = Field(min_length=1)
     optimizer: Literal["adamw", "muon"] = "adamw"
     learns: tuple[str, ...] = ("*",)  # globs of the parameters that may change
@@ -48,6 +56,35 @@ class Recipe(Settings):
     first_gate: float = 0
     average_decay: float = Field(default=0.9995, ge=0, lt=1)
     held_out_games: PositiveInt = 14
+    # What to learn beside the frames, as far as the recording has it.
+    outputs: tuple[Literal["reward", "ended", "info"], ...] = ("reward", "ended", "info")
+    outputs_weight: PositiveFloat = 0.002
+    # If set, only the readout learns: from this many frames, which the network draws just once.
+    readout_frames: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _suits_its_network(self) -> Self:
+        if self.network.stacked:
+            if self.passes > 1 or self.readout_frames or any(s.redraw for s in self.stages):
+                raise ValueError(
+                    "a stacked network takes one pass, and no redraw or readout_frames"
+                )
+        elif any(stage.rollout > 1 for stage in self.stages):
+            raise ValueError("only a stacked network takes a rollout: use redraw")
+        elif self.ungraded_frames >= self.window:
+            raise ValueError(
+                f"ungraded_frames ({self.ungraded_frames}) leaves no frame of the window "
+                f"({self.window}) to learn from: lower it, or raise window"
+            )
+        return self
+
+    def trains(self, parameter: str) -> bool:
+        globs = ("readout.*",) if self.readout_frames else self.learns
+        return any(fnmatch(parameter, glob) for glob in globs)
+
+    @property
+    def frames_per_step(self) -> int:
+        return self.batch * (1 if self.network.stacked else self.window)
 
 
 _PUBLISHED_LATER = Stage(
@@ -87,7 +124,40 @@ _MINI = Recipe(
     average_decay=0.998,
     held_out_games=64,
 )
+
+
+def _stacked(patch: int, width: int, depth: int, steps: int, batch: int, rate: float) -> Recipe:
+    """The patch is for frames of 128 pixels, and is scaled with them."""
+    first = Stage(share=0.5, rate=rate, warm_up=30, motion_weight=8, rare_share=0.1, huber=0.2)
+    return Recipe(
+        network=NetworkConfig(
+            stacked=True,
+            patch=patch,
+            width=width,
+            depth=depth,
+            heads=width // 32,
+            memory=4,
+            predicts="frame",
+            die_faces=8,
+        ),
+        passes=1,
+        steps=steps,
+        batch=batch,
+        stages=(first, first.model_copy(update={"warm_up": 1, "rollout": 4})),
+        optimizer="muon",
+        rate_decays=True,
+        position_std=0.3,
+        first_gate=0.5,
+        average_decay=0.99,
+        held_out_games=64,
+        outputs_weight=0.1,
+    )
+
+
 RECIPES = {
+    "small": _stacked(patch=8, width=64, depth=2, steps=10_000, batch=32, rate=5e-3),
+    "medium": _stacked(patch=8, width=128, depth=4, steps=30_000, batch=32, rate=3e-3),
+    "large": _stacked(patch=4, width=256, depth=6, steps=50_000, batch=64, rate=2e-3),
     "flappy-base": Recipe(
         network=PRESETS["flappy-base"].network,
         passes=2,
@@ -119,18 +189,23 @@ RECIPES = {
             "held_out_games": 32,
         }
     ),
+    # Also for --from. It adds the named numbers, and no picture changes.
+    "flappy-mini-info": _MINI.model_copy(
+        update={
+            "network": PRESETS["flappy-mini"].network,
+            "readout_frames": 12_000,
+            "outputs": ("info",),
+            "steps": 6_000,
+            "batch": 64,
+            "window": 26,
+            "stages": (Stage(share=1, rate=4e-3, warm_up=100, rare_share=0.1),),
+            "optimizer": "adamw",
+            "outputs_weight": 1,
+            "average_decay": 0.99,
+            "held_out_games": 8,
+        }
+    ),
     "tiny": _MINI.model_copy(
         update={"network": PRESETS["tiny"].network, "steps": 200, "batch": 4, "window": 5}
     ),
 }
-
-
-def find_recipe(name: str) -> Recipe:
-    if name in RECIPES:
-        return RECIPES[name]
-    try:
-        return Recipe.model_validate_json(Path(name).read_text("utf-8-sig"))
-    except FileNotFoundError:
-        raise WorldserveError(f"{name!r} is not a file, nor one of {list(RECIPES)}") from None
-    except (OSError, ValueError) as error:
-        raise WorldserveError(f"cannot read the recipe {name}: {explain(error)}") from None

@@ -1,6 +1,7 @@
 """One training run in its folder: the loop, its time budget, checkpoints and resuming."""
 
 import io
+import json
 import math
 import os
 import pickle
@@ -8,26 +9,28 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import distributed
 
 from worldserve.errors import WorldserveError, explain
-from worldserve.families.pixel.checkpoint import Checkpoint, load_checkpoint
-from worldserve.families.pixel.config import PixelConfig
-from worldserve.families.pixel.network import Network
-from worldserve.families.pixel.training.data import WindowSampler, split_games
+from worldserve.families.pixel.checkpoint import Checkpoint, load_checkpoint, new_network
+from worldserve.families.pixel.training.data import WindowSampler, pool_bytes
+from worldserve.families.pixel.training.fitting import fit_config
 from worldserve.families.pixel.training.pictures import LossPoint, draw_loss_curves, draw_rollout
-from worldserve.families.pixel.training.recipes import Recipe
+from worldserve.families.pixel.training.recipes import RECIPES, Recipe
+from worldserve.families.pixel.training.starts import with_starts
 from worldserve.families.pixel.training.trainer import Trainer
 from worldserve.files import write_atomically
-from worldserve.recording.episodes import read_recording, starts_from
+from worldserve.recording.episodes import Recording
 from worldserve.recording.games import game_for
 from worldserve.runtime.device import Runtime
 
-STATE_FILE, STATE_VERSION = "training-state.pt", 1
+STATE_FILE, STATE_VERSION = "training-state.pt", 2
 STEPS_PER_REPORT = 10
 WEIGHTS_DTYPE = torch.float16
+CHUNK_CACHE_BYTES = 32 << 20  # the pool holds the frames; this only spares reading a game twice
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,27 @@ def join_torchrun(device: str) -> str:
     return device
 
 
+def _read_state(path: Path) -> dict[str, Any]:
+    try:
+        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        if state["format_version"] not in (1, STATE_VERSION):
+            raise ValueError(f"its version, {state['format_version']}, needs a newer worldserve")
+        # The first release stored no steps, and this is what its default recipe had.
+        fields = {"steps": state.get("steps", RECIPES["flappy-mini"].steps)}
+        return state | {"recipe": Recipe.model_validate(fields | json.loads(state["recipe"]))}
+    except (OSError, EOFError, RuntimeError, KeyError, ValueError, pickle.UnpicklingError) as error:
+        raise WorldserveError(f"cannot resume from {path}: {explain(error)}") from None
+
+
+def begun_recipe(folder: Path) -> Recipe | None:
+    """The recipe of the run in this folder, if there is one."""
+    return _read_state(folder / STATE_FILE)["recipe"] if (folder / STATE_FILE).exists() else None
+
+
 class Run:
     def __init__(
         self,
-        recording: Path,
+        recording: Path | Recording,
         folder: Path,
         recipe: Recipe,
         runtime: Runtime,
@@ -64,40 +84,38 @@ class Run:
     ) -> None:
         if (folder / "config.json").exists() and not (folder / STATE_FILE).exists():
             raise WorldserveError(f"{folder} holds a checkpoint that cannot be resumed")
-        if not source and "*" not in recipe.learns:
+        if not source and ("*" not in recipe.learns or recipe.readout_frames):
             raise WorldserveError("this recipe trains a part of a network: name one with --from")
-        header, episodes = read_recording(recording)
+        state = _read_state(folder / STATE_FILE) if (folder / STATE_FILE).exists() else None
+        version = state["format_version"] if state else STATE_VERSION
+        if version == 1 and source:  # the bundled checkpoint had no readout then
+            source = source.without_outputs()
+        if isinstance(recording, Path):
+            recording = Recording(recording, CHUNK_CACHE_BYTES)
+        header, device = recording.header, runtime.device
         game = game_for(header.world.environment or "", header.size)
-        sizes = recipe.network.model_dump() | {
-            "size": header.size,
-            "actions": len(header.world.keys) + 1,
-            "die_faces": game.die_faces if recipe.network.die_faces else 0,
-        }
-        fields = {"name": folder.resolve().name, "world": header.world, "passes": recipe.passes}
-        try:
-            self._config = PixelConfig.model_validate(fields | {"network": sizes})
-        except ValueError as error:
-            raise WorldserveError(
-                f"the recipe does not fit the recording: {explain(error)}"
-            ) from None
-        trained, self._held_out = split_games(episodes, recipe.held_out_games)
-        data = WindowSampler(trained, game, recipe.window, runtime.device)
-        self._held_out_data = WindowSampler(self._held_out, game, recipe.window, runtime.device)
+        trained, self._held_out = recording.split(recipe.held_out_games)
+        self.config = fit_config(folder.resolve().name, recipe, recording, game, source)
+        window, room = 2 if recipe.network.stacked else recipe.window, pool_bytes(device)
+        data = WindowSampler(trained, game, self.config, window, device, room)
+        self._held_out_data = WindowSampler(
+            self._held_out, game, self.config, window, device, room // 8
+        )
+        self._recording, self._source = recording, source
         self._trainer = Trainer(
-            recipe, self._config, data, runtime, seed, source.network if source else None
+            recipe, self.config, data, runtime, seed, source.network if source else None
         )
         self._folder, self._recipe, self._runtime = folder, recipe, runtime
         self._identity = {
-            "format_version": STATE_VERSION,
-            "recipe": recipe.model_dump_json(exclude={"steps"}),
+            "format_version": version,
             "seed": seed,
             "first checkpoint": source and source.fingerprint,
-            "recording": [len(episode) for episode in episodes],
+            "recording": [len(episode) for episode in recording.games],
         }
         self._history: list[LossPoint] = []
         self.leads = not distributed.is_initialized() or distributed.get_rank() == 0
-        if (folder / STATE_FILE).exists():
-            self._resume(folder / STATE_FILE)
+        if state:
+            self._resume(state)
 
     def train(self, minutes: float | None, save_seconds: float) -> Iterator[Report]:
         """Train to the recipe's last step, or fit the whole schedule into `minutes`."""
@@ -146,7 +164,9 @@ class Run:
         """The state comes first, because every other file can be made again from it."""
         state = io.BytesIO()
         history = [tuple(point) for point in self._history]
-        torch.save(self._identity | self._trainer.state_dict() | {"history": history}, state)
+        recipe = self._recipe.model_dump_json(exclude={"steps"})
+        run = {"history": history, "recipe": recipe, "steps": self._recipe.steps}
+        torch.save(self._identity | self._trainer.state_dict() | run, state)
         write_atomically(self._folder / STATE_FILE, state.getvalue())
         self._write_checkpoint()
 
@@ -169,18 +189,19 @@ class Run:
         )
 
     def _checkpoint(self) -> Checkpoint:
-        network = Network(self._config.network).requires_grad_(False)
+        network = new_network(self.config.network).requires_grad_(False)
         network.load_state_dict(self._trainer.average.state_dict())
-        return Checkpoint(
-            self._config, network, *starts_from(self._held_out, self._config.network.memory)
-        )
+        kept = self._source if self._recipe.readout_frames else None
+        return with_starts(self.config, network, self._recording, self._held_out, kept)
 
-    def _resume(self, path: Path) -> None:
-        try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
-            raise WorldserveError(f"cannot resume from {path}: {explain(error)}") from None
-        for name, value in self._identity.items():
+    def _resume(self, state: dict[str, Any]) -> None:
+        path = self._folder / STATE_FILE
+        # A run may be made longer, and the first release stored a size that it did not use.
+        free: dict[str, Any] = {"steps": True, "network": {"size"}}
+        state["recipe"] = state["recipe"].model_dump(exclude=free)
+        for name, value in (
+            self._identity | {"recipe": self._recipe.model_dump(exclude=free)}
+        ).items():
             if state.get(name) != value:
                 raise WorldserveError(f"{path} has another {name}: train into a new folder")
         self._trainer.load_state_dict(state)

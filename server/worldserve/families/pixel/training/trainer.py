@@ -2,10 +2,9 @@
 
 import copy
 from dataclasses import asdict, dataclass
-from fnmatch import fnmatch
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -13,15 +12,27 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from worldserve.errors import WorldserveError
+from worldserve.families.pixel.checkpoint import AnyNetwork
 from worldserve.families.pixel.config import PixelConfig
-from worldserve.families.pixel.frames import to_tokens
-from worldserve.families.pixel.network import Network
+from worldserve.families.pixel.stacked import StackedNetwork
 from worldserve.families.pixel.training.data import WindowSampler
+from worldserve.families.pixel.training.first_weights import first_network
+from worldserve.families.pixel.training.frozen import FrozenStreams
+from worldserve.families.pixel.training.muon import WideMuon
 from worldserve.families.pixel.training.objective import Objective
 from worldserve.families.pixel.training.recipes import Recipe, Stage
+from worldserve.families.pixel.training.rollouts import Rollouts
 from worldserve.runtime.device import Runtime
 
-OPEN_GATE = 2.5  # before the sigmoid
+# How often a frame is learned from, on average, before the pool takes its next turn.
+CPU_VIEWS, GPU_VIEWS = 1, 4
+_HIDDEN_LAYERS = ("blocks.", "near.", "down.", "up.")
+
+
+class Loss(Protocol):
+    def loss(
+        self, network: nn.Module, data: WindowSampler, stage: Stage, rng: torch.Generator
+    ) -> Tensor: ...
 
 
 @dataclass
@@ -32,33 +43,9 @@ class Position:
     seconds: float = 0.0
 
 
-def fresh_network(recipe: Recipe, config: PixelConfig) -> Network:
-    """Modulation and output start at zero, so that the first prediction is nothing at all."""
-    network = Network(config.network)
-    with torch.no_grad():
-        network.pos_s.normal_(std=recipe.position_std)
-        blocks = network.blocks.all()
-        for layer in (network.ada_out, network.out, *(block.ada for block in blocks)):
-            for parameter in layer.parameters():
-                parameter.zero_()
-        for block in blocks:
-            block.ada.get_parameter("bias").view(6, -1)[2::3] = recipe.first_gate
-        if config.network.gated:
-            network.gate.get_parameter("weight").zero_()
-            network.gate.get_parameter("bias").fill_(OPEN_GATE)
-    return network
-
-
-def _take_over(network: Network, source: Network) -> None:
-    """Parts that the source lacks, such as a gate, stay fresh."""
-    ours = network.state_dict()
-    for name, tensor in source.state_dict().items():
-        if name not in ours or ours[name].shape != tensor.shape:
-            raise WorldserveError(f"the recipe's network has no place for the checkpoint's {name}")
-    network.load_state_dict(source.state_dict(), strict=False)
-
-
-def _optimizers(network: Network, recipe: Recipe) -> list[torch.optim.Optimizer]:
+def _optimizers(
+    network: AnyNetwork, recipe: Recipe, runtime: Runtime
+) -> list[torch.optim.Optimizer]:
     learning = {name: each for name, each in network.named_parameters() if each.requires_grad}
     if not learning:
         raise WorldserveError(f"the recipe's `learns` names no parameter: {recipe.learns}")
@@ -66,16 +53,19 @@ def _optimizers(network: Network, recipe: Recipe) -> list[torch.optim.Optimizer]
         name: parameter
         for name, parameter in learning.items()
         if recipe.optimizer == "muon" and parameter.ndim == 2
-        if name.startswith("blocks.") and ".ada." not in name
+        if name.startswith(_HIDDEN_LAYERS) and ".ada." not in name
     }
     others = [parameter for name, parameter in learning.items() if name not in matrices]
     adamw = partial(torch.optim.AdamW, betas=(0.9, 0.95), eps=1e-10, fused=True)
-    muon = partial(torch.optim.Muon, adjust_lr_fn="match_rms_adamw")
+    muon = partial(
+        torch.optim.Muon if runtime.dtype == torch.bfloat16 else WideMuon,
+        adjust_lr_fn="match_rms_adamw",
+    )
     groups = (adamw, others), (muon, list(matrices.values()))
     return [kind(parameters, weight_decay=0.01) for kind, parameters in groups if parameters]
 
 
-def _compile_parts(network: Network) -> None:
+def _compile_parts(network: AnyNetwork) -> None:
     """All blocks share one compiled program, so compiling takes no longer for a deep network."""
     for block in network.blocks.all():
         block.compile(dynamic=False)
@@ -91,32 +81,36 @@ class Trainer:
         data: WindowSampler,
         runtime: Runtime,
         seed: int,
-        source: Network | None = None,
+        source: AnyNetwork | None = None,
     ) -> None:
         self._recipe, self._data, self._runtime, self._seed = recipe, data, runtime, seed
         self.position = Position()
         torch.manual_seed(seed)
-        self.network = fresh_network(recipe, config).to(runtime.device)
-        survey = to_tokens(data.survey(), config.network.patch)
-        if config.network.centred:
-            self.network.mean.copy_(survey.mean(dim=0))
-        if config.network.gated:
-            self.network.background.copy_(survey.median(dim=0).values)
-        if source:
-            _take_over(self.network, source)
+        self.network = first_network(recipe, config, data.survey(), source)
         for name, parameter in self.network.named_parameters():
-            parameter.requires_grad_(any(fnmatch(name, glob) for glob in recipe.learns))
+            parameter.requires_grad_(recipe.trains(name))
         self.average = copy.deepcopy(self.network).requires_grad_(False)
-        if runtime.compile:
-            _compile_parts(self.network)
-            _compile_parts(self.average)
-        self._objective = Objective(recipe, config, runtime)
-        self._optimizers = _optimizers(self.network, recipe)
-        self._synchronised: nn.Module = self.network
+        self._objective: Loss
+        if isinstance(self.average, StackedNetwork):
+            self._objective = Rollouts(recipe, config, self.average)
+        elif recipe.readout_frames:
+            self._objective = FrozenStreams(recipe, config, self.average, runtime, seed)
+        else:
+            if runtime.compile:
+                _compile_parts(self.network)
+                _compile_parts(self.average)
+            self._objective = Objective(recipe, config, runtime, self.average)
+        self._optimizers = _optimizers(self.network, recipe, runtime)
+        self._synchronised = self._learner(self.network)
         self._rank = 0
         if distributed.is_initialized():
-            self._synchronised = DistributedDataParallel(self.network)
+            self._synchronised = DistributedDataParallel(
+                self._synchronised, broadcast_buffers=False
+            )
             self._rank = distributed.get_rank()
+
+    def _learner(self, network: AnyNetwork) -> nn.Module:
+        return network.readout if self._recipe.readout_frames else network
 
     def step(self, progress: float) -> Tensor:
         """One update, `progress` of the way through the run. Returns its loss."""
@@ -124,6 +118,9 @@ class Trainer:
         rate = stage.rate * min(1, (position.step - position.stage_began + 1) / stage.warm_up)
         if self._recipe.rate_decays:
             rate *= 1 - progress
+        if not self._recipe.readout_frames:
+            views = self._data.frames_held * (GPU_VIEWS if self._runtime.on_gpu else CPU_VIEWS)
+            self._data.hold(position.step * self._recipe.frames_per_step // views)
         loss = self._loss(self._synchronised, self._data, stage, position.step, self._rank)
         loss.backward()
         nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
@@ -142,7 +139,8 @@ class Trainer:
     def held_out_loss(self, data: WindowSampler) -> float:
         """The average's first-stage loss, always on the same windows and noise."""
         stage = self._recipe.stages[0]
-        losses = [self._loss(self.average, data, stage, batch, 0) for batch in range(4)]
+        average = self._learner(self.average)
+        losses = [self._loss(average, data, stage, batch, 0) for batch in range(4)]
         return torch.stack(losses).mean().item()
 
     def _loss(
@@ -152,9 +150,8 @@ class Trainer:
         seed = np.random.SeedSequence([self._seed, step, rank]).generate_state(1)
         runtime = self._runtime
         rng = torch.Generator(runtime.device).manual_seed(int(seed[0]))
-        windows = data.sample(self._recipe.batch, stage.rare_share, rng)
         with torch.autocast(runtime.device.type, torch.bfloat16, runtime.dtype == torch.bfloat16):
-            return self._objective.loss(network, self.average, windows, stage, rng)
+            return self._objective.loss(network, data, stage, rng)
 
     def _enter_stage(self, progress: float) -> Stage:
         stages, position = self._recipe.stages, self.position

@@ -38,7 +38,7 @@ class TwoCopies:
         attended = self._attention(*(x.to(v.dtype).flatten(1, 2).transpose(1, 2) for x in heads))
         return attended.transpose(1, 2).reshape(v.shape)
 
-    def slopes(
+    def __call__(
         self,
         network: nn.Module,
         past: Tensor,
@@ -47,17 +47,19 @@ class TwoCopies:
         levels: Tensor,
         actions: Tensor,
         faces: Tensor,
-    ) -> Tensor:
-        """Frames are [B, W, T, P], already mixed with noise; the rest are [B, W]."""
+        controls: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """Slopes and last streams. Frames are [B, W, T, P], already mixed with noise."""
 
         def both(of_past: Tensor, of_noisy: Tensor) -> Tensor:
             return torch.cat([of_past[:, : self._pasts], of_noisy], dim=1)
 
-        slopes: Tensor = network(
+        slopes, streams = network(
             both(past, noisy),
             both(actions, actions),
             both(past_levels.clamp(min=1e-6), levels),  # a slope divides by its level
             both(torch.zeros_like(faces), faces),
             self._attend,
+            both(controls, controls),
         )
-        return slopes[:, self._pasts :]
+        return slopes[:, self._pasts :], streams[:, self._pasts :]

@@ -1,0 +1,129 @@
+"""A network that takes its last few frames as input, and draws the next in one pass.
+
+It learns from a small part of the arithmetic that the cached network needs, as it does not have to
+find out how to fetch the past through attention. Convolutions over the patches see what is near,
+and transformer blocks over groups of 2 x 2 patches see the whole frame.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from worldserve.families.pixel.config import NetworkConfig
+from worldserve.families.pixel.frames import to_images, to_tokens
+from worldserve.families.pixel.network import Block, Modules, Readout
+
+LONGEST_WAIT = 32  # frames
+
+
+class Past(NamedTuple):
+    """What B frames are drawn from, with a memory of M frames."""
+
+    frames: Tensor  # tokens [B, M, T, P], oldest first
+    controls: Tensor  # [B, M, C]: those that made each frame but the oldest, then the new ones
+    state: Tensor  # [B, S]: the last frame's `is_state` outputs, normalised; NaN if not known
+    # [B]: frames since the game began or gave an unusual reward. It times pauses that show nothing.
+    waited: Tensor
+    faces: Tensor  # [B]
+
+
+class Neighbours(nn.Module):
+    """A residual 3 x 3 convolution of [B, G, G, C]. Its weights are matrices, which Muon needs."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.gather = nn.Linear(9 * channels, channels)
+        self.mix = nn.Linear(channels, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = self.gather.weight.view(-1, 3, 3, x.shape[-1]).permute(0, 3, 1, 2)
+        near = functional.conv2d(x.permute(0, 3, 1, 2), kernel, self.gather.bias, padding=1)
+        mixed: Tensor = self.mix(functional.gelu(near.permute(0, 2, 3, 1)))
+        return x + mixed
+
+
+def _attend(_block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    q, k, v = (part.to(v.dtype).transpose(1, 2) for part in (q, k, v))
+    return functional.scaled_dot_product_attention(q, k, v).transpose(1, 2)
+
+
+class StackedNetwork(nn.Module):
+    background: Tensor  # [T, P]: the training data's median frame
+    gain: Tensor  # []: brings differences from the background to a variance of about 1
+
+    def __init__(self, config: NetworkConfig) -> None:
+        super().__init__()
+        width, channels = config.width, config.width // 2
+        self.config, self._groups = config, (config.side + 1) // 2
+        self._states = sum(output.is_state for output in config.outputs)
+        self.embed = nn.Linear(config.memory * config.patch_values, channels)
+        self.inputs = nn.Linear(config.memory * config.controls + self._states + 1, width)
+        self.waited = nn.Embedding(LONGEST_WAIT + 1, width)
+        self.die = nn.Embedding(config.die_faces + 1, width)
+        self.think = nn.Sequential(nn.SiLU(), nn.Linear(width, width))
+        self.steer = nn.Linear(width, channels)
+        self.near = nn.ModuleList([Neighbours(channels), Neighbours(channels)])
+        self.down = nn.Linear(4 * channels, width)
+        self.pos_s = nn.Parameter(torch.randn(self._groups**2, width) * 0.02)
+        self.blocks = Modules[Block](Block(config) for _ in range(config.depth))
+        self.up = nn.Linear(width, 4 * channels)
+        self.out = nn.Linear(channels, config.patch_values)
+        self.gate = nn.Linear(channels, 2 * config.patch**2)
+        if config.outputs:
+            self.readout = Readout(config, self._groups**2)
+            self.direct = nn.Linear(width, config.readings)
+        self.register_buffer("background", torch.zeros(config.tokens, config.patch_values))
+        self.register_buffer("gain", torch.ones(()))
+
+    def tokens(self, images: Tensor) -> Tensor:
+        """Bytes [..., S, S, 3], padded to whole patches."""
+        if spare := -self.config.size % self.config.patch:
+            images = functional.pad(images, (0, 0, 0, spare, 0, spare))
+        return to_tokens(images, self.config.patch)
+
+    def images(self, tokens: Tensor) -> Tensor:
+        size = self.config.size
+        return to_images(tokens.clamp(-1, 1), self.config.patch)[..., :size, :size, :]
+
+    def forward(self, past: Past) -> tuple[Tensor, Tensor]:
+        """The next frames [B, T, P], and their readings [B, R]."""
+        side, groups = self.config.side, self._groups
+        known, state = past.state[:, :1].isfinite().any(1, keepdim=True), past.state.nan_to_num()
+        given = self.inputs(torch.cat([past.controls.flatten(1), state, known], dim=1))
+        given = given + self.waited(past.waited.clamp(max=LONGEST_WAIT)) + self.die(past.faces)
+        given = given + self.think(given)
+        condition = functional.silu(given).unsqueeze(1)
+
+        moving = past.frames - self.background
+        fine = functional.linear(
+            moving.transpose(1, 2).flatten(2), self.embed.weight * self.gain, self.embed.bias
+        )
+        fine = self.near[0]((fine + self.steer(condition)).unflatten(1, (side, side)))
+        even = functional.pad(fine, (0, 0, 0, 1, 0, 1)) if side % 2 else fine
+        grouped = even.reshape(-1, groups, 2, groups, 2 * fine.shape[-1]).transpose(2, 3)
+        x = self.down(grouped.flatten(3).flatten(1, 2)) + self.pos_s
+        for number, block in enumerate(self.blocks.all()):
+            x = block(x, condition, _attend, number)
+        spread = self.up(functional.layer_norm(x, x.shape[-1:])).view(grouped.shape).transpose(2, 3)
+        fine = self.near[1](fine + spread.reshape(even.shape)[:, :side, :side]).flatten(1, 2)
+
+        # Each pixel keeps some of the last frame and takes some new paint, over the background.
+        keep, paint = self.gate(fine).float().sigmoid().unsqueeze(-2).chunk(2, dim=-1)
+        kept = keep * moving[:, -1].unflatten(-1, (3, -1))
+        drawn = torch.addcmul(kept, paint, self.out(fine).float().unflatten(-1, (3, -1)))
+        frames = self.background + drawn.flatten(-2)
+        if not self.config.outputs:
+            return frames, frames.new_zeros(len(frames), 0)
+        readings = (self.readout(x) + self.direct(given)).float()
+        # States come first, and are predicted as changes.
+        return frames, readings + functional.pad(state, (0, readings.shape[1] - self._states))
+
+
+def stacked_flops(config: NetworkConfig) -> float:
+    """The products in drawing one frame."""
+    width, channels, groups = config.width, config.width // 2, ((config.side + 1) // 2) ** 2
+    patch = channels * ((config.memory + 5 / 3) * config.patch_values + 20 * channels)
+    group = width * (8 * channels + config.depth * (12 * width + 2 * groups))
+    return 2.0 * (config.tokens * patch + groups * group)

@@ -1,0 +1,57 @@
+"""The loss of a stacked network: it draws a few frames in a row, each from its own last ones."""
+
+import torch
+from torch import Tensor, nn
+
+from worldserve.families.pixel.config import PixelConfig
+from worldserve.families.pixel.stacked import Past, StackedNetwork
+from worldserve.families.pixel.training.data import WindowSampler
+from worldserve.families.pixel.training.objective import moved, normal, uniform, weighted_error
+from worldserve.families.pixel.training.recipes import Recipe, Stage
+from worldserve.families.pixel.training.targets import outputs_loss
+
+FROM_IMAGES_SHARE = 0.2  # of windows, which begin as a client's images do: with no numbers known
+STATE_NOISE = 0.05  # at most, in standard deviations; it teaches the numbers to follow the picture
+
+
+class Rollouts:
+    def __init__(self, recipe: Recipe, config: PixelConfig, average: StackedNetwork) -> None:
+        self._average = average
+        self._recipe, self._sizes = recipe, config.network
+        self._states = sum(output.is_state for output in config.network.outputs)
+
+    def loss(
+        self,
+        network: nn.Module,
+        data: WindowSampler,
+        stage: Stage,
+        rng: torch.Generator,
+    ) -> Tensor:
+        memory, outputs, average = self._sizes.memory, self._sizes.outputs, self._average
+        count = -(-self._recipe.batch // stage.rollout)
+        windows = data.sample(count, stage.rare_share, rng, range(-memory, stage.rollout))
+        real = average.tokens(windows.frames)
+        past, waited = real[:, :memory], windows.waited[:, memory - 1 :]
+        state = windows.targets[:, memory - 1, : self._states]
+        state = state + STATE_NOISE * uniform((count, 1), rng) ** 2 * normal(state.shape, rng)
+        from_images = uniform((count, 1), rng) < FROM_IMAGES_SHARE
+        state = state.masked_fill(from_images, torch.nan)
+        as_if_new = torch.arange(waited.shape[1], device=waited.device) + memory - 1
+        waited = torch.where(from_images, as_if_new.minimum(waited), waited)
+
+        losses = []
+        for step, at in enumerate(range(memory, memory + stage.rollout)):
+            controls = windows.controls[:, step + 1 : at + 1]
+            given = Past(past, controls, state, waited[:, step], windows.faces[:, at])
+            drawn, readings = network(given)
+            is_real = windows.is_real[:, at, None]
+            weights = 1 + stage.motion_weight * moved(real[:, at], real[:, at - 1])
+            weights = weights * is_real[..., None]
+            loss = weighted_error(drawn - real[:, at], weights, stage.huber) * average.gain**2
+            if outputs:
+                targets = windows.targets[:, at].masked_fill(~is_real, torch.nan)
+                loss = loss + self._recipe.outputs_weight * outputs_loss(outputs, readings, targets)
+            losses.append(loss)
+            past = torch.cat([past[:, 1:], drawn.detach().clamp(-1, 1)[:, None]], dim=1)
+            state = readings.detach()[:, : self._states]
+        return torch.stack(losses).mean()
