@@ -1,183 +1,156 @@
-"""Play over a real network: `python -m tests.benchmarks.network PART [VIDEO]`.
+"""The figures in docs/network.md: `python -m tests.benchmarks.network PART [VIDEO] [--browser]`.
 
-codecs [VIDEO]   each codec's size, fidelity and CPU time, on flappy-mini and on a film at 832x480
-lines            flappy-mini through relays of several kinds
-large VIDEO      the traffic of a stand-in that replays a film at 832x480
-thin             ten minutes of flappy-mini's frames, replayed over a line too thin for them
+codecs [VIDEO]  each codec's size, fidelity and CPU time, on flappy-mini and on a film at 832x480
+lines           flappy-mini on loopback, on a long line and on a thin one
+rough           flappy-mini with jitter, through a stall, and on lines too thin for it
+films VIDEO     stand-ins that replay a film, with the sizes and backups of flappy-base and LongLive
+thin            ten minutes of flappy-mini's frames, replayed over a line too thin for them
 """
 
-import asyncio
 import math
-import random
 import sys
 import tempfile
 import time
-from collections import deque
 from contextlib import contextmanager
-from statistics import mean, median
-from typing import NamedTuple
+from fractions import Fraction
+from statistics import mean
 
+import av
 import numpy as np
 
+from tests.benchmarks import autopiloted
+from tests.benchmarks.failover import BASE, VIDEO
+from tests.benchmarks.relayed_players import PAGE_QUALITY, PagePlayer, PythonPlayer
 from tests.footage import clip, psnr
 from tests.network import Relay
 from tests.processes import serve, serve_stand_in
 from tests.wire import port_of
 from worldserve import Description
-from worldserve.recording.flappy.autopilot import Autopilot
 from worldserve.service.codecs import Encoder
-from worldserve_client import AsyncClient, Client
+from worldserve_client import Client
 from worldserve_client.decoding import Decoder
 from worldserve_client.requests import CODECS
 from worldserve_client.v1 import world_pb2 as pb
 
-LARGE, PAGE_QUALITY, SETTLE_SECONDS = (832, 480), 95, 3
+SMALL, LARGE, SETTLE_SECONDS, SECONDS = (128, 128), (832, 480), 3, 8
+THIN = {"round_trip": 0.04, "kilobits": 600}
+PLAYER = PagePlayer if "--browser" in sys.argv else PythonPlayer
 
 
 def serve_mini():
-    return serve("--no-compile", "--device", "cpu", "--max-sessions", 2)
+    return serve("--no-compile", "--device", "cpu", program=autopiloted.PROGRAM)
 
 
 def flappy_film():
     with serve_mini() as server, Client(server.address) as client:
-        world, pilot = client.open(seed=1, codec="raw", backups=False), Autopilot()
-        film = [world.frame.image]
-        while len(film) < 300 and not world.frame.ended:
-            film.append(world.step(["flap"] * pilot(film[-1])).image)
-    return np.stack(film)
+        world = client.open(seed=1, codec="raw", backups=False)
+        return np.stack([world.step().image for _ in range(300)])
 
 
 @contextmanager
 def replaying(film, **settings):
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
         np.save(file.name, film)
-        with serve_stand_in("--max-sessions", 2, film=file.name, **settings) as server:
+        with serve_stand_in("--max-sessions", 4, film=file.name, **settings) as server:
             yield server
+
+
+def ours(film, codec, quality):
+    size = {"width": film.shape[2], "height": film.shape[1]}
+    encode = Encoder(
+        pb.Open(codec=CODECS[codec], quality=quality), Description(name="film", fps=30, **size)
+    )
+    decode = Decoder(pb.Opened(video=encode.video, world=size), CODECS[codec])
+    return encode, lambda data: decode(pb.Frame(data=data)).image
+
+
+def x264(film, crf):
+    """With less colour at any size: H.264 in full colour is a profile that few decoders have."""
+    encoder, decoder = av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")
+    encoder.height, encoder.width = film.shape[1:3]
+    encoder.pix_fmt, encoder.time_base = "yuv420p", Fraction(1, 30)
+    encoder.thread_count = decoder.thread_count = 1
+    encoder.options = {"preset": "veryfast", "tune": "zerolatency", "crf": str(crf)}
+    return (
+        lambda image: bytes(*encoder.encode(av.VideoFrame.from_ndarray(image, "rgb24"))),
+        lambda data: decoder.decode(av.Packet(data))[0].to_ndarray(format="rgb24"),
+    )
 
 
 def codecs(video=None):
     films = {"flappy-mini": flappy_film()} | ({"832x480": clip(video, LARGE)} if video else {})
     for name, film in films.items():
-        height, width = film.shape[1:3]
-        world = Description(name="film", width=width, height=height, fps=30)
-        for codec in ("video", "jpeg", "png"):
-            for quality in (90,) if codec == "png" else (90, PAGE_QUALITY):
-                encode = Encoder(pb.Open(codec=CODECS[codec], quality=quality), world)
-                began = time.thread_time()
-                files = [encode(image, is_first=not at) for at, image in enumerate(film)]
-                seconds = (time.thread_time() - began) / len(film)
-                opened = pb.Opened(video=encode.video, world={"width": width, "height": height})
-                decode = Decoder(opened, CODECS[codec])
-                shown = [decode(pb.Frame(data=file)).image for file in files]
-                fidelity = "exact" if codec == "png" else f"{psnr(shown, film):.1f} dB"
-                size = mean(map(len, files)) / 1e3
-                print(
-                    f"{name}, {codec} at {quality}:",
-                    f"{size:.2f} kB, {fidelity}, {seconds * 1e3:.2f} ms",
-                )
+        pairs = {
+            f"{codec} at {quality}": ours(film, codec, quality)
+            for codec in ("video", "jpeg")
+            for quality in (90, PAGE_QUALITY)
+        }
+        pairs |= {f"x264 at CRF {crf}": x264(film, crf) for crf in (23, 18)}
+        for label, (encode, decode) in pairs.items():
+            began = time.thread_time()
+            files = list(map(encode, film))
+            milliseconds = (time.thread_time() - began) / len(film) * 1e3
+            fidelity = psnr(list(map(decode, files)), film)
+            size = mean(map(len, files)) / 1e3
+            print(f"{name}, {label}: {size:.2f} kB, {fidelity:.1f} dB, {milliseconds:.2f} ms")
 
 
-class Player:
-    """Taps twice a second, and notes how much longer than the round trip each tap takes to show."""
-
-    def __init__(self, world, relay):
-        self._world, self._relay, self._taps = world, relay, deque()
-        self._hand = asyncio.create_task(self._tap())
-
-    async def _tap(self):
-        rng, key = random.Random(0), self._world.description.keys[0].name
-        while True:
-            await asyncio.sleep(rng.uniform(0.3, 0.7))
-            self._taps.append((self._world.tap(key) - 1, time.monotonic()))
-
-    async def play(self, seconds):
-        relay, began, lags, frames, throttled = self._relay, time.monotonic(), [], 0, []
-        bytes_before = relay.bytes_down
-        while (now := time.monotonic()) < began + seconds:
-            frame = await self._world.receive()
-            frames, now = frames + 1, time.monotonic()
-            throttled += [now - began] * bool(frame.throttled)
-            while self._taps and self._taps[0][0] <= frame.input_id:
-                lags.append(now - self._taps.popleft()[1] - relay.conditions.round_trip)
-        kilobits = (relay.bytes_down - bytes_before) / 125 / (now - began)
-        return Spell(frames / (now - began), kilobits, lags, throttled)
+@contextmanager
+def playing(server, conditions, codec="video"):
+    with (
+        Relay(port_of(PLAYER.address(server)), **conditions) as relay,
+        PLAYER.behind(relay, codec) as player,
+    ):
+        player.play(SETTLE_SECONDS)
+        yield player
 
 
-class Spell(NamedTuple):
-    fps: float
-    kilobits: float
-    lags: list
-    throttled: list  # when each such frame came
-
-    def __str__(self):
-        lag = f"{median(self.lags) * 1e3:.0f} ms (at most {max(self.lags) * 1e3:.0f})"
-        return (
-            f"{self.fps:.1f} frames/s, {self.kilobits:.0f} kbit/s, lag {lag}, "
-            f"{len(self.throttled)} frames throttled"
-        )
-
-
-def through(server, conditions, script, **options):
-    async def run(relay):
-        async with AsyncClient(relay.address) as client:
-            player = Player(await client.open(realtime=True, seed=1, **options), relay)
-            await player.play(SETTLE_SECONDS)
-            await script(player, relay)
-
-    with Relay(port_of(server.address), **conditions) as relay:
-        asyncio.run(run(relay))
-
-
-def report(name, seconds=8, recovers=False):
-    async def script(player, relay):
-        print(f"{name}: {await player.play(seconds)}", flush=True)
+def report(name, server, conditions, codec="video", recovers=False):
+    with playing(server, conditions, codec) as player:
+        print(f"{name}: {player.play(SECONDS)}", flush=True)
         if recovers:
-            relay.conditions.kilobits = math.inf
-            last = max((await player.play(5)).throttled, default=0)
-            print(f"  full quality {last:.1f} s after the limit went", flush=True)
-
-    return script
+            player.relay.conditions.kilobits = math.inf
+            print(f"  throttled for {player.play(4).throttled_until:.1f} s after the limit went")
 
 
 def lines():
-    thin = {"round_trip": 0.04, "kilobits": 600}
-    cases = [
-        ("loopback", {}, {"codec": "video"}),
-        ("loopback, at the page's quality", {}, {"codec": "video", "quality": PAGE_QUALITY}),
-        ("350 ms", {"round_trip": 0.35}, {"codec": "video"}),
-        ("600 kbit/s, 40 ms", thin, {"codec": "video"}),
-        ("600 kbit/s, 40 ms, 20 ms of jitter", thin | {"jitter": 0.02}, {"codec": "video"}),
-        ("150 kbit/s, 40 ms", thin | {"kilobits": 150}, {"codec": "video"}),
-        ("600 kbit/s, 40 ms, JPEG", thin, {"codec": "jpeg"}),
-    ]
     with serve_mini() as server:
-        for case in cases:
-            recovers = case in cases[-2:]
-            through(server, case[1], report(case[0], recovers=recovers), **case[2])
+        report("loopback", server, {})
+        report("350 ms", server, {"round_trip": 0.35})
+        report("600 kbit/s, 40 ms", server, THIN)
 
 
-def large(video):
-    with replaying(clip(video, LARGE), fps=24, frames_per_step=12) as server:
-        for codec in ("video", "jpeg"):
-            options = {"codec": codec, "quality": PAGE_QUALITY}
-            through(server, {}, report(f"{codec}, loopback"), **options)
-        thin = {"round_trip": 0.04, "kilobits": 1000}
-        script = report("video, 1,000 kbit/s, 40 ms", recovers=True)
-        through(server, thin, script, codec="video", quality=PAGE_QUALITY)
+def rough():
+    with serve_mini() as server:
+        with playing(server, THIN | {"jitter": 0.02}) as player:
+            print(f"600 kbit/s, 40 ms, 20 ms of jitter: {player.play(SECONDS)}", flush=True)
+            player.relay.stall(2)
+            spell = player.play(5)
+            print(f"  throttled for {max(0, spell.throttled_until - 2):.1f} s after a 2 s stall")
+            print(f"  from 3 s after it: {player.play(4)}", flush=True)
+        report("150 kbit/s, 40 ms", server, THIN | {"kilobits": 150}, recovers=True)
+        report("600 kbit/s, 40 ms, JPEG", server, THIN, "jpeg", recovers=True)
+
+
+def films(video):
+    with replaying(clip(video, SMALL), **BASE) as server:
+        report("flappy-base's size, loopback", server, {})
+    with replaying(clip(video, LARGE), **VIDEO) as server:
+        report("832x480, loopback", server, {})
+        report("832x480, loopback, JPEG", server, {}, "jpeg")
+        report("832x480, 1,000 kbit/s, 40 ms", server, THIN | {"kilobits": 1000}, recovers=True)
 
 
 def thin():
-    async def script(player, relay):
+    conditions = THIN | {"kilobits": 200, "jitter": 0.01}
+    with replaying(flappy_film(), **BASE) as server, playing(server, conditions) as player:
         for minute in range(1, 11):
-            print(f"minute {minute}: {await player.play(60)}", flush=True)
-
-    with replaying(flappy_film()) as server:
-        conditions = {"round_trip": 0.04, "kilobits": 200, "jitter": 0.01}
-        through(server, conditions, script, codec="video")
+            print(f"minute {minute}: {player.play(60)}", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (codecs, lines, large, thin)}
-    if len(sys.argv) < 2 or sys.argv[1] not in parts:
+    parts = {part.__name__: part for part in (codecs, lines, rough, films, thin)}
+    name, *arguments = [each for each in sys.argv[1:] if each != "--browser"] or [None]
+    if name not in parts:
         sys.exit(__doc__)
-    parts[sys.argv[1]](*sys.argv[2:])
+    parts[name](*arguments)
