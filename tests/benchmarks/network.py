@@ -48,10 +48,10 @@ def flappy_film():
 
 
 @contextmanager
-def replaying(film, **settings):
+def replaying(film, players=4, **settings):
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
         np.save(file.name, film)
-        with serve_stand_in("--max-sessions", 4, film=file.name, **settings) as server:
+        with serve_stand_in("--max-sessions", players, film=file.name, **settings) as server:
             yield server
 
 

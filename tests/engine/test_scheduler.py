@@ -24,12 +24,12 @@ PERIOD, MOST_CREDITS = 1 / 30, most_credits(1)
 class Simulation:
     """A device that takes exactly the time that its costs say."""
 
-    def __init__(self, slots=64, fixed=0.002, each=0.0007, op=0.003, **quotas):
+    def __init__(self, slots=64, fixed=0.002, each=0.0007, op=0.003, cores=math.inf, **quotas):
         self._op = op
         costs = Costs([fixed + each * batch for batch in range(1, 33)], PERIOD)
         self.news = []  # of (session or ticket, event)
         self.scheduler = Scheduler(
-            StandIn().description, slots, costs, Quotas(**quotas), self.news.extend
+            StandIn().description, slots, costs, Quotas(**quotas), self.news.extend, cores
         )
         self.now, self.steps = 100.0, []  # of (session, step, when it was drawn)
 
@@ -258,3 +258,25 @@ def test_a_dead_servers_players_are_all_restored_soon_and_nobody_is_late(share_p
     assert len(moved) > 10
     assert all(sim.ticks(player) for player in moved)
     assert all(at - step.due <= PERIOD for _, step, at in sim.steps)
+
+
+def test_costly_encoding_refuses_newcomers_and_ends_no_game():
+    simulation = Simulation(cores=2)
+    players = [simulation.open() for _ in range(5)]
+    simulation.scheduler.encoding_cost.observe(0.008)
+    simulation.run(1)
+    assert simulation.scheduler.realtime_capacity == 4
+    assert all(player.is_ticking for player in players)
+    with pytest.raises(FullError):
+        simulation.open()
+
+
+def test_only_ticks_that_lacked_credit_count_as_starved():
+    simulation = Simulation()
+    scheduler, session = simulation.scheduler, simulation.open(credits=10)
+    simulation.run(1)
+    scheduler.pace(session, simulation.now, paused=True)
+    assert (starved := scheduler.starved_ticks) == pytest.approx(20, abs=1)
+    simulation.run(1)
+    scheduler.pace(session, simulation.now, credits=10, paused=False)
+    assert scheduler.starved_ticks == starved

@@ -146,7 +146,8 @@ def test_the_game_goes_on_past_a_full_replica_and_a_killed_one(visit):
         page.fill("#words", "snow")
         page.keyboard.press("Enter")
         page.keyboard.down("a")
-        wait_until(lambda: survived(page) > 70)
+        backed_up = max(70, until_told(page, prompt="snow")["index"] + 60)
+        wait_until(lambda: survived(page) > backed_up)
         page.evaluate("told = []")
         replicas[1].process.kill()
         wait_until(lambda: replicas[0].playing())
@@ -155,6 +156,6 @@ def test_the_game_goes_on_past_a_full_replica_and_a_killed_one(visit):
         fleet.play_on(replicas[0], 40)
         seen = page.evaluate("told")
         assert {(each["seed"], each["prompt"]) for each in seen} == {(seed, "snow")}
-        indices = [70] + [each["index"] for each in seen]
+        indices = [backed_up] + [each["index"] for each in seen]
         assert min(after - before for before, after in pairwise(indices)) >= -30
         assert page.locator("#notice").text_content() == ""

@@ -126,6 +126,6 @@ def test_a_click_plays_in_a_browser_with_no_pointer_lock(visit, server):
 def test_keys_have_readable_labels(visit, server):
     help_ = visit(f"{server.url}healthz").evaluate(
         """async () => (await import("./words.js")).keyboardHelp(
-          { keys: [{ name: "look_up", bindings: ["ArrowUp", "KeyI", "ShiftLeft"] }] })"""
+          { axes: [], keys: [{ name: "look_up", bindings: ["ArrowUp", "KeyI", "ShiftLeft"] }] })"""
     )
     assert help_ == ["↑ or I or Shift Left: Look up", "Esc: Pause"]
