@@ -17,7 +17,7 @@ from worldserve.families.pixel.checkpoint import Checkpoint
 from worldserve.families.pixel.config import NetworkConfig
 from worldserve.families.pixel.folded import FoldedNetwork
 from worldserve.families.pixel.network import rope_for
-from worldserve.families.pixel.onnx_graphs import Graphs, plain_linear, shelf_names
+from worldserve.families.pixel.onnx_graphs import HEAD_NAMES, Graphs, plain_linear, shelf_names
 from worldserve.families.pixel.runner import BatchRow, shelf_shape
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.onnx.program import Arrays, Call, Program
@@ -43,6 +43,8 @@ class OnnxRunner:
         self.readings = torch.zeros(max_batch, sizes.readings)
         self._controls, self._readings = self.controls.numpy(), self.readings.numpy()
         self._bytes = np.zeros((max_batch, 3 * sizes.size**2 + 1), np.uint8)
+        # By row and pass. An array that a call is given again need not be bound again.
+        self._outputs = [self._outputs_of(number) for number in range(max_batch)]
         # Nothing else looks inside a slot, so here it is laid out by token: [slot, tokens, H * d].
         halves = (
             half.view(slots, -1, sizes.width).numpy()
@@ -53,7 +55,12 @@ class OnnxRunner:
         self._rope_from = lru_cache(2 * slots)(partial(_rope_from, sizes))
 
         graphs = Graphs(self.folded, config)
-        self._tables = [{n: table.numpy() for n, table in t.items()} for t in graphs.tables]
+        self._conditions = len(self.folded.out_table[0])
+        self._levels = [level[None].numpy() for level in self.folded.levels[:-1]]
+        self._first_heads = [
+            dict(zip(HEAD_NAMES, heads.numpy(), strict=True))
+            for heads in (() if graphs.first_heads is None else graphs.first_heads)
+        ]
         self._threads = Threads(torch.get_num_threads())
         self._pass = Program(graphs.denoising_pass(int8), self._threads.count)
         self._push = Program(graphs.push(int8), self._threads.count)
@@ -72,20 +79,25 @@ class OnnxRunner:
         in_order = len({row.slot for row in self._rows}) < len(self._rows)
         self._threads.run(self._push_row, len(self._rows), in_order)
 
-    def _draw_row(self, number: int, all_threads: bool) -> None:
-        noisy = self._noise_at(self._rows[number].draw_noise)
+    def _outputs_of(self, number: int) -> list[Arrays]:
         drawn = {"frames": self._frames[number, None], "bytes": self._bytes[number, None]}
         if self._sizes.outputs:
             drawn["readings"] = self._readings[number]
-        for tables in self._tables[:-1]:
-            outputs = drawn | {"denoised": np.empty_like(noisy)}
-            self._run(self._pass, all_threads, number, tables, {"noisy": noisy}, outputs)
+        passes = range(self._config.passes)
+        return [drawn | {"denoised": np.empty_like(self._frames[0])} for _ in passes]
+
+    def _draw_row(self, number: int, all_threads: bool) -> None:
+        noisy = self._noise_at(self._rows[number].draw_noise)
+        heads = self._first_heads[self._rows[number].condition] if self._first_heads else {}
+        for index, outputs in enumerate(self._outputs[number]):
+            inputs = heads | {"noisy": noisy, "level": self._levels[index]}
+            self._run(self._pass, all_threads, number, index, inputs, outputs)
             noisy = outputs["denoised"]
 
     def _push_row(self, number: int, all_threads: bool) -> None:
         noise = self._noise_at(self._rows[number].push_noise)
         inputs = {"frame": self._frames[number], "noise": noise}
-        self._run(self._push, all_threads, number, self._tables[-1], inputs, {})
+        self._run(self._push, all_threads, number, 0, inputs, {})
 
     def _noise_at(self, offset: int) -> NDArray[Any]:
         frame = self._frames[0]
@@ -96,7 +108,7 @@ class OnnxRunner:
         program: Program,
         all_threads: bool,
         number: int,
-        tables: Arrays,
+        pass_index: int,
         inputs: Arrays,
         outputs: Arrays,
     ) -> None:
@@ -104,7 +116,6 @@ class OnnxRunner:
         cos, sin = self._rope_from(row.age - row.age % _ROPE_FRAMES)[row.age % _ROPE_FRAMES]
         inputs = {
             **inputs,
-            **{name: table[row.condition] for name, table in tables.items()},
             "cos": cos,
             "sin": sin,
             "first_token": np.array([row.age % (sizes.memory + 1) * sizes.tokens]),
@@ -121,7 +132,7 @@ class OnnxRunner:
             call = program.bind(all_threads, seen, {f"new_{n}": a for n, a in seen.items()})
             if places > sizes.memory:
                 self._calls[key] = call
-        call(inputs, outputs)
+        call(inputs, outputs, pass_index * self._conditions + row.condition)
 
 
 def _rope_from(sizes: NetworkConfig, first_age: int) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """An ONNX graph under construction."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,14 +9,11 @@ from numpy.typing import NDArray
 from onnx import helper
 from torch import Tensor
 
+from worldserve.runtime.onnx.program import Traced, load
+
 OPSET, IR_VERSION = 24, 12  # the first with TensorScatter
 CONTRIB = "com.microsoft"  # ONNX Runtime's own operators
 _LARGEST_INLINE_BYTES = 1024  # shape inference reads small constants from the model itself
-
-
-class Traced(NamedTuple):
-    model: bytes
-    constants: dict[str, NDArray[Any]]  # the large ones, as a protobuf holds at most 2 GB
 
 
 class Graph:
@@ -29,11 +26,17 @@ class Graph:
         self._constants: dict[str, NDArray[Any]] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}  # of what has been reshaped
         self._inputs: list[onnx.ValueInfoProto] = []
+        self._tables: dict[str, Tensor] = {}
 
     def input(self, name: str, example: Tensor, free_axis: int | None = None) -> Tensor:
-        shape = ["free" if axis == free_axis else size for axis, size in enumerate(example.shape)]
-        self._inputs.append(helper.make_tensor_value_info(name, element_type(example), shape))
+        self._inputs.append(_declared(name, example, free_axis))
         self.set_name(example, name)
+        return example
+
+    def table(self, name: str, rows: Tensor) -> Tensor:
+        """An input that is always one of these rows, and the same row of every table."""
+        self._tables[name] = rows
+        self.set_name(example := rows[0], name)
         return example
 
     def depends_on_input(self, value: object) -> bool:
@@ -85,25 +88,74 @@ class Graph:
     def finish(self, outputs: Mapping[str, Tensor | str]) -> Traced:
         """Leaves out whatever the outputs do not need."""
         renamed = {self.name(output): name for name, output in outputs.items()}
-        needed, nodes = set(renamed), []
+        needed, nodes = set(renamed), list[onnx.NodeProto]()
         for name, node in reversed(self._nodes.items()):
             if name == node.output[0] and not needed.isdisjoint(node.output):
-                nodes.append(node)
+                nodes.insert(0, node)
                 needed.update(node.input)
         for names in (names for node in nodes for names in (node.input, node.output)):
             names[:] = [renamed.get(name, name) for name in names]
-        constants = {name: array for name, array in self._constants.items() if name in needed}
+        nodes, table = self._tabulate(nodes)
+        fields = [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(table[name].dtype), table[name].shape[1:]
+            )
+            for name in table.dtype.names or ()
+        ]
+        return Traced(*self._model(nodes, self._inputs + fields, outputs), table)
+
+    def _tabulate(
+        self, nodes: list[onnx.NodeProto]
+    ) -> tuple[list[onnx.NodeProto], NDArray[np.void]]:
+        """Works out all that depends on tables alone. Returns the other nodes, and what they read.
+
+        Those are small nodes, but a third of all, and each costs a microsecond or two.
+        """
+        known, early, late = {"", *self._constants, *self._tables}, [], []
+        for node in nodes:
+            if known.issuperset(node.input):
+                known.update(node.output)
+                early.append(node)
+            else:
+                late.append(node)
+        read = {name for node in late for name in node.input}
+        names = sorted((known & read) - {"", *self._constants})
+        if not names:
+            return late, np.zeros(1, [])
+        inputs = [_declared(name, rows[0]) for name, rows in self._tables.items()]
+        session = load(*self._model(early, inputs, names), threads=1)
+        tables = {used.name: self._tables[used.name].numpy() for used in session.get_inputs()}
+        rows = [
+            tuple(session.run(names, dict(zip(tables, row, strict=True))))
+            for row in zip(*tables.values(), strict=True)
+        ]
+        fields = [(name, part.dtype, part.shape) for name, part in zip(names, rows[0], strict=True)]
+        return late, np.array(rows, fields)
+
+    def _model(
+        self,
+        nodes: list[onnx.NodeProto],
+        inputs: list[onnx.ValueInfoProto],
+        outputs: Collection[str],
+    ) -> tuple[bytes, dict[str, NDArray[Any]]]:
+        read = {*outputs, *(name for node in nodes for name in node.input)}
+        constants = {name: array for name, array in self._constants.items() if name in read}
         large = {n: array for n, array in constants.items() if array.nbytes > _LARGEST_INLINE_BYTES}
         graph = helper.make_graph(
-            nodes[::-1],
+            nodes,
             "traced",
-            self._inputs,
+            [declared for declared in inputs if declared.name in read],
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             list(_initializers(constants, large)),
         )
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(CONTRIB, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
-        return Traced(model.SerializeToString(), large)
+        return model.SerializeToString(), large
+
+
+def _declared(name: str, example: Tensor, free_axis: int | None = None) -> onnx.ValueInfoProto:
+    shape = ["free" if axis == free_axis else size for axis, size in enumerate(example.shape)]
+    return helper.make_tensor_value_info(name, element_type(example), shape)
 
 
 def element_type(tensor: Tensor) -> int:

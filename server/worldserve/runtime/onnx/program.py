@@ -1,15 +1,20 @@
 """A traced graph, loaded into ONNX Runtime, that reads and writes its caller's arrays."""
 
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from worldserve.runtime.onnx.graph import Traced
-
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
-_LARGEST_STAGED_BYTES = 1 << 16  # copying a smaller input takes less time than binding it
+_LARGEST_STAGED_BYTES = 1 << 14  # copying a smaller input takes less time than binding it
+
+
+class Traced(NamedTuple):
+    model: bytes
+    constants: Arrays  # the large ones, as a protobuf holds at most 2 GB
+    table: NDArray[np.void]  # a record for each row of the graph's tables; its fields are inputs
 
 
 class Program:
@@ -17,14 +22,15 @@ class Program:
 
     def __init__(self, traced: Traced, threads: int) -> None:
         self._traced = traced  # a session may read the constants where they lie
-        self._alone = _load(*traced, 1)
-        self._shared = _load(*traced, threads) if threads > 1 else self._alone
+        self._alone = load(traced.model, traced.constants, 1)
+        self._shared = load(traced.model, traced.constants, threads) if threads > 1 else self._alone
 
     def bind(self, all_threads: bool, inputs: Arrays, outputs: Arrays) -> "Call":
-        return Call(self._shared if all_threads else self._alone, inputs, outputs)
+        session = self._shared if all_threads else self._alone
+        return Call(session, self._traced.table, inputs, outputs)
 
 
-def _load(model: bytes, constants: Arrays, threads: int) -> onnxruntime.InferenceSession:
+def load(model: bytes, constants: Arrays, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3  # errors only
@@ -43,27 +49,43 @@ class Call:
     """
 
     def __init__(
-        self, session: onnxruntime.InferenceSession, inputs: Arrays, outputs: Arrays
+        self,
+        session: onnxruntime.InferenceSession,
+        table: NDArray[np.void],
+        inputs: Arrays,
+        outputs: Arrays,
     ) -> None:
         self._session, self._binding = session, session.io_binding()
-        self._held = inputs, outputs  # the binding has only their addresses
-        self._staged: dict[str, NDArray[Any]] = {}
-        self._bind(inputs, outputs)
+        self._read = {argument.name for argument in session.get_inputs()}
+        self._bound: dict[str, NDArray[Any]] = {}  # the binding has only their addresses
+        record = table[:1].copy()
+        self._table, self._record = _as_bytes(table), _as_bytes(record)
+        self._bind(self._binding.bind_input, {n: record[n][0] for n in table.dtype.names or ()})
+        self._bind(self._binding.bind_input, inputs)
+        self._bind(self._binding.bind_output, outputs)
 
-    def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
-        bound = {}
-        for name, array in inputs.items():
-            if name in self._staged:
-                self._staged[name][...] = array
-            elif array.nbytes <= _LARGEST_STAGED_BYTES:
-                bound[name] = self._staged[name] = array.copy()
+    def __call__(self, inputs: Arrays, outputs: Arrays, row: int = 0) -> None:
+        """`row` is that of the graph's tables."""
+        self._record[0] = self._table[row]
+        changed = {}
+        for name in self._read.intersection(inputs):
+            if (array := inputs[name]).nbytes > _LARGEST_STAGED_BYTES:
+                changed[name] = array
+            elif name in self._bound:
+                self._bound[name][...] = array
             else:
-                bound[name] = array
-        self._bind(bound, outputs)
+                changed[name] = array.copy()
+        self._bind(self._binding.bind_input, changed)
+        self._bind(self._binding.bind_output, outputs)
         self._session.run_with_iobinding(self._binding)
 
-    def _bind(self, inputs: Arrays, outputs: Arrays) -> None:
-        binding = self._binding
-        for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
-            for name, array in arrays.items():
+    def _bind(self, bind: Callable[..., None], arrays: Arrays) -> None:
+        for name, array in arrays.items():
+            if self._bound.get(name) is not array:
+                self._bound[name] = array
                 bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+
+
+def _as_bytes(records: NDArray[np.void]) -> NDArray[np.uint8]:
+    """NumPy would copy a record field by field."""
+    return np.frombuffer(records, np.uint8).reshape(len(records), -1)
