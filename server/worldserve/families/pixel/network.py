@@ -37,6 +37,15 @@ def rotate(heads: Tensor, rotation: Rope) -> Tensor:
     return turned.to(heads.dtype)
 
 
+def attend_briefly(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Attention over [..., N, d], where N is small enough for all the scores to be stored."""
+    if q.is_cuda or not q.requires_grad:
+        return functional.scaled_dot_product_attention(q, k, v, bias)
+    # In bf16, the backward pass of a CPU's fused kernel takes seven times as long as this one's.
+    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    return (scores if bias is None else scores + bias).softmax(-1) @ v
+
+
 def _modulate(x: Tensor, shift: Tensor, scale: Tensor, eps: float) -> Tensor:
     return torch.addcmul(shift, functional.layer_norm(x, x.shape[-1:], eps=eps), 1 + scale)
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from worldserve.families.pixel.config import NetworkConfig
 from worldserve.families.pixel.frames import to_images, to_tokens
-from worldserve.families.pixel.network import Block, Modules, Readout
+from worldserve.families.pixel.network import Block, Modules, Readout, attend_briefly
 
 LONGEST_WAIT = 32  # frames
 
@@ -46,7 +46,7 @@ class Neighbours(nn.Module):
 
 def _attend(_block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     q, k, v = (part.to(v.dtype).transpose(1, 2) for part in (q, k, v))
-    return functional.scaled_dot_product_attention(q, k, v).transpose(1, 2)
+    return attend_briefly(q, k, v).transpose(1, 2)
 
 
 class StackedNetwork(nn.Module):
