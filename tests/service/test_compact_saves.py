@@ -97,6 +97,12 @@ def test_a_pixel_backup_brings_only_the_frames_that_the_client_lacks(pixels, str
         assert (picture.image == ours["frames"][-1]).all()
 
 
+def test_a_thin_network_does_not_hold_back_a_pixel_backup(pixels):
+    (player := Player(pixels)).play(script(15, 15))
+    player.backups.begin(pixels.snapshot(0))
+    assert player.backups.next_piece(most_bytes=20).last
+
+
 @pytest.mark.parametrize("client", [{"lockstep": True}, {"holds_frames": False}])
 def test_lockstep_and_older_clients_are_sent_the_exact_save(pixels, client):
     player = Player(pixels, **client)

@@ -20,6 +20,8 @@ USUAL_MEGABITS, USUAL_BITS_A_PIXEL = 10, 3.2
 # For a compact save in parts. It is twice what a video world adds, so that backups can catch up.
 PARTS_BITS_A_PIXEL = 0.42
 _FEWEST_PIECE_BYTES = 4096
+# However thin the network seems. It holds a pixel world's whole backup.
+_FEWEST_CUT_BYTES = 512
 _BLOCK_BYTES = 16 << 10
 
 
@@ -129,7 +131,7 @@ class Backups:
 
     def next_piece(self, most_bytes: float = math.inf) -> pb.Backup:
         """A thin network gets smaller pieces, and so rarer backups."""
-        whole = self._pieces.popleft()
+        whole, most_bytes = self._pieces.popleft(), max(most_bytes, _FEWEST_CUT_BYTES)
         if len(whole.piece) <= most_bytes:
             return whole
         cut = math.ceil(most_bytes)
