@@ -1,4 +1,7 @@
-"""The figures in docs/failover.md: `python -m tests.benchmarks.failover [PART ...]`."""
+"""The figures in docs/failover.md: `python -m tests.benchmarks.failover [PART ...]`.
+
+Rounds take turns between video and JPEG frames. ROUNDS in the environment sets their number.
+"""
 
 import json
 import os
@@ -14,7 +17,8 @@ from tests.e2e import fleet
 from tests.e2e.page.chromium import launch
 from tests.processes import serve, serve_stand_in, wait_until
 
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 4))
+CODECS = "video", "jpeg"
 MINI = serve, "--device", "cpu", "--max-sessions", 4
 # flappy-base's step times on an H100, and its memory. A restore pushes 15 frames.
 BASE = {"fixed": 0.0019, "each": 0.00072, "open_seconds": 0.005, "compact_frames": 15}
@@ -37,10 +41,11 @@ def report(name, figures, kept):
 
 def disturb(name, target, replicas, sessions, victims, signal, after=2):
     for number in range(ROUNDS):
-        with fleet.load(target, replicas, sessions, after + 3, ramp=1) as figures:
+        flags = [*target, "--codec", codec := CODECS[number % 2]]
+        with fleet.load(flags, replicas, sessions, after + 3, ramp=1) as figures:
             time.sleep(after + number / 4)
             getattr(victims[0].process, signal)()
-        report(f"{name}, {signal}", figures, MOVES)
+        report(f"{name}, {signal}, {codec}", figures, MOVES)
         victims.replace(0)
         time.sleep(1)  # for the balancer's check
 
@@ -86,9 +91,9 @@ def browser():
         sync_playwright() as playwright,
     ):
         chromium = launch(playwright)
-        for _ in range(ROUNDS):
+        for number in range(ROUNDS):
             with chromium.new_page() as page:
-                page.goto(gateway.url)
+                page.goto(f"{gateway.url.rstrip('/')}/?codec={CODECS[number % 2]}")
                 page.click("#pause")
                 time.sleep(2)
                 page.evaluate(watch)
@@ -101,7 +106,7 @@ def browser():
                 ]
                 figures = dict(zip(("gap_ms", "lost_frames"), map(max, *steps), strict=True))
                 assert replicas[1 - victim].playing() == 1
-                report("browser, kill", figures, figures)
+                report(f"browser, kill, {CODECS[number % 2]}", figures, figures)
             replicas.replace(victim)
             wait_until(lambda: not any(fleet.players(replicas)))
 

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 from tests.processes import serve_stand_in, wait_until
@@ -97,3 +98,38 @@ def test_several_addresses_are_tried_in_turn_for_room_and_for_a_fork(server):
         for _ in range(3):
             with worlds[0].fork() as twin:
                 assert twin.seed == 0
+
+
+def distance(one, other):
+    return np.abs(one.image.astype(int) - other.image).mean()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("codec", ["video", "jpeg", "raw"])
+def test_a_pixel_world_moves_by_the_frames_that_its_client_holds(mini, codec):
+    with Cable(port_of(mini.address)) as cable, Client(cable.address) as client:
+        sent = mini.metric("worldserve_backup_bytes_total")
+        world = client.open(seed=1, realtime=True, codec=codec)
+        while not (backup := world.last_save):
+            world.receive()
+        world.pause()
+        assert mini.metric("worldserve_backup_bytes_total") - sent < 3000  # it has 140 kB of pixels
+
+        with client.open(seed=1, codec="raw") as original:
+            for save, most in ((backup, 5), (world.save(), 0.5)):  # a save has no codec's errors
+                with client.open(restore=save, codec="raw") as restored:
+                    original.restart(seed=1)
+                    for _ in range(restored.frame.index):
+                        original.step()
+                    assert distance(restored.frame, original.frame) < most
+                    assert distance(restored.step(), original.step()) < 1
+
+        saved, first = world.last_save, world._inner._session.opened
+        world.pause(False)
+        while world.last_save == saved:
+            world.receive()
+        first.world_token, newest = "unknown", world.frame.index  # as on another replica
+        cable.cut()
+        while world._inner._session.opened is first:
+            world.receive()
+        assert world.seed == 1 and world.frame.index > max(restored.frame.index, newest - 30)
