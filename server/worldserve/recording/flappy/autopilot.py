@@ -3,6 +3,8 @@
 Lengths here are in the game's own 288 x 512 pixels, with y downwards.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -59,11 +61,7 @@ class Autopilot:
         if row is None:
             return 0, 0
         pipes = sight.pipes(frame)
-        best = np.full((len(_SPEEDS), GROUND), GROUND, dtype=np.int16)
-        for ahead in range(HORIZON, 0, -1):
-            onward = np.maximum(best.take(_AFTER_ACTION[0]), best.take(_AFTER_ACTION[1][0]))
-            # A far squeeze counts as a little wider, or it would excuse an equal one close by.
-            best = np.minimum(onward, _clearance(pipes, ahead) + ahead // 3)
+        best = _plan(tuple(_gap_top(pipes, ahead) for ahead in range(1, HORIZON + 1)))
         seen = (row + 0.5) * ROW - ORANGE_BELOW_TOP
         expected = seen if self._height is None else self._height
         self._height = expected + TRUST_IN_SIGHT * (seen - expected)
@@ -74,12 +72,25 @@ class Autopilot:
         return int(glide), int(flap)
 
 
-def _clearance(pipes: list[sight.Pipe], ahead: int) -> NDArray[np.int16]:
-    """For each height of the bird, the distance to what it could hit `ahead` frames from now."""
+@lru_cache(4096)  # 16 kB each, and a game shows the same pipes again and again
+def _plan(gap_tops: tuple[int | None, ...]) -> NDArray[np.int16]:
+    """[speed, height]: the narrowest squeeze on the best way through the coming frames' gaps."""
+    best = np.full((len(_SPEEDS), GROUND), GROUND, dtype=np.int16)
+    for ahead, top in reversed(list(enumerate(gap_tops, 1))):
+        onward = np.maximum(best.take(_AFTER_ACTION[0]), best.take(_AFTER_ACTION[1][0]))
+        room = _OPEN_SKY
+        if top is not None:
+            room = np.minimum(_HEIGHTS - top, top + GAP - BIRD_HEIGHT - _HEIGHTS)
+        # A far squeeze counts as a little wider, or it would excuse an equal one close by.
+        best = np.minimum(onward, room + ahead // 3)
+    return best
+
+
+def _gap_top(pipes: list[sight.Pipe], ahead: int) -> int | None:
+    """Of the pipe that the bird could hit `ahead` frames from now."""
     for pipe in pipes:
         left = pipe.left * COLUMN if pipe.left else pipe.right * COLUMN - PIPE_WIDTH
         left -= PIPE_SPEED * ahead
         if left - PIPE_SPEED < BIRD_RIGHT and left + PIPE_WIDTH + PIPE_SPEED > BIRD_LEFT:
-            top = round(pipe.gap_top * ROW)
-            return np.minimum(_HEIGHTS - top, top + GAP - BIRD_HEIGHT - _HEIGHTS)
-    return np.asarray(_OPEN_SKY)
+            return round(pipe.gap_top * ROW)
+    return None

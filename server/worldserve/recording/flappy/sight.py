@@ -30,15 +30,20 @@ def bird_row(frame: Image) -> float | None:
     return float(rows.mean()) if len(rows) >= ORANGE.pixels else None
 
 
+def _off_sky(pixels: Image) -> list[NDArray[np.int16]]:
+    """By channel, as numpy is slow along an axis of three."""
+    return [np.abs(pixels[..., at].astype(np.int16) - level) for at, level in enumerate(SKY)]
+
+
 def _is_sky(pixels: Image) -> NDArray[np.bool_]:
-    return np.asarray(np.abs(pixels - SKY).sum(axis=-1) < 90)
+    return np.asarray(sum(_off_sky(pixels)) < 90)
 
 
 def specks(frame: Image) -> int:
     """Pixels of open sky, 2 or more from anything else, that are visibly off its colour."""
     upper = frame[:SKY_ROWS]
     is_open = sliding_window_view(_is_sky(upper), (5, 5)).all(axis=(-2, -1))
-    return int((is_open & (np.abs(upper - SKY).max(axis=-1) > SPECK_LEVELS)[2:-2, 2:-2]).sum())
+    return int((is_open & (np.max(_off_sky(upper), axis=0) > SPECK_LEVELS)[2:-2, 2:-2]).sum())
 
 
 def _runs(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:
