@@ -1,4 +1,5 @@
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from worldserve.cli.record import EnvArguments, read_env_arguments
 from worldserve.errors import CheckpointError, WorldserveError
 from worldserve.extras import needs_extra
 
-HELD_OUT = 14  # the fewest games that a built-in recipe holds out
+HELD_OUT = 14  # the fewest games that a built-in recipe holds out when it trains the pictures
 
 
 def evaluate(
@@ -75,36 +76,38 @@ def evaluate(
         raise WorldserveError(
             f"{model} names no game to be checked against: give --recording or --env"
         )
+    if stored:
+        rules = stored.header.world
+        held_out = stored.games[:games] if unseen else stored.split(min(games, HELD_OUT))[1]
+        real = [game[: min(frames, evaluation.REPLAYED_FRAMES) + 1] for game in held_out]
+        check = partial(evaluation.against_recording, games=real)
+    else:
+        recorded = own if own and env in (None, own.environment) else None
+        arguments = recorded.environment_arguments if recorded else {}
+        game = game_for(
+            env or (own and own.environment) or "",
+            served.description.width,
+            arguments | read_env_arguments(env_arg),
+        )
+        rules = game.rules
+        if recorded:  # the actions' numbers are the game's, but their keys' names may be older
+            rules = rules.model_copy(
+                update={"keys": recorded.keys, "combinations": recorded.combinations}
+            )
+        check = partial(
+            evaluation.against_game,
+            game=game,
+            games=games,
+            frames=frames,
+            decisions=decisions,
+            horizon=horizon,
+            policy=policy,
+        )
+    dreamer = Dreamer(served, rules)  # which refuses another game before the slow warm-up
     name, error = served.description.name, served.warm_up()  # which may rule out 8 bits
     figures = {"model": name, "runtime": served.runs_on or str(runtime), "reference_error": error}
-    with options.progress(name) as show:
-        if stored:
-            rules = stored.header.world
-            held_out = stored.games[:games] if unseen else stored.split(min(games, HELD_OUT))[1]
-            real = [game[: min(frames, evaluation.REPLAYED_FRAMES) + 1] for game in held_out]
-            findings = evaluation.against_recording(Dreamer(served, rules, show), real)
-        else:
-            recorded = own if own and env in (None, own.environment) else None
-            arguments = recorded.environment_arguments if recorded else {}
-            game = game_for(
-                env or (own and own.environment) or "",
-                served.description.width,
-                arguments | read_env_arguments(env_arg),
-            )
-            rules = game.rules
-            if recorded:  # the actions' numbers are the game's, but their keys' names may be older
-                rules = rules.model_copy(
-                    update={"keys": recorded.keys, "combinations": recorded.combinations}
-                )
-            findings = evaluation.against_game(
-                Dreamer(served, rules, show),
-                game,
-                games=games,
-                frames=frames,
-                decisions=decisions,
-                horizon=horizon,
-                policy=policy,
-            )
+    with options.progress(name) as dreamer.report:
+        findings = check(dreamer)
     if findings.video is not None:
         video_file.write(findings.video, rules.fps, 2 * rules.aspect)
         figures["video"] = str(video)

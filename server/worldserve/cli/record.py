@@ -2,13 +2,16 @@ import os
 import time
 from json import loads
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from worldserve.cli import options
 from worldserve.errors import WorldserveError
 from worldserve.extras import needs_extra
+
+if TYPE_CHECKING:
+    from worldserve.model.game_rules import GameRules
 
 DEFAULT_ENV = "FlappyBird-v0"
 EnvArguments = Annotated[
@@ -75,6 +78,7 @@ def record(
     """Record a Gymnasium game, or convert videos with key logs, as training data."""
     with needs_extra("train"):
         from worldserve.recording import recorder
+        from worldserve.recording.episodes import read_header
 
     began, count, done = time.monotonic(), 0, 0
     figures: dict[str, object] = {}
@@ -89,15 +93,13 @@ def record(
         from worldserve.recording.captures.preview import PREVIEW_FILE, write_preview
 
         captures = Captures(video, keys, fps, offset)
-        rules, preview = captures.rules, preview_only or folder / PREVIEW_FILE
-        env, frames = rules.title, captures.frame_count
-        games = iter(()) if preview_only else captures.convert(folder, size, game_frames, starts)
-        figures = {
-            "keys": ", ".join(key.name for key in rules.keys) or None,
-            "axes": ", ".join(f"{a.name} ({a.low:g} to {a.high:g})" for a in rules.axes) or None,
-            "world_fps": rules.fps,
-            "preview": str(preview),
-        }
+        env, frames = captures.rules.title, captures.frame_count
+        figures = {"preview": str(preview := preview_only or folder / PREVIEW_FILE)}
+        if preview_only:
+            write_preview(captures, preview)
+            options.print_figures(_contents(captures.rules) | figures, json)
+            return
+        games = captures.convert(folder, size, game_frames, starts)
     elif from_dreamer4:
         task = recorder.open_dreamer4(from_dreamer4, env, size, action_makes)
         games, frames = recorder.convert_dreamer4(task, folder, env, size, starts), task.frame_count
@@ -123,4 +125,14 @@ def record(
     if video:
         write_preview(captures, preview)
     rate = done / (time.monotonic() - began)
-    options.print_figures(figures | {"games": count, "frames": done, "fps": rate}, json)
+    figures |= {"games": count, "frames": done, "fps": rate}
+    options.print_figures(_contents(read_header(folder).world) | figures, json)
+
+
+def _contents(rules: "GameRules") -> dict[str, object]:
+    return {
+        "keys": ", ".join(key.name for key in rules.keys) or None,
+        "axes": ", ".join(f"{a.name} ({a.low:g} to {a.high:g})" for a in rules.axes) or None,
+        "numbers": ", ".join(number.name for number in rules.numbers) or None,
+        "world_fps": rules.fps,
+    }

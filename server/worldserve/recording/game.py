@@ -39,7 +39,7 @@ class Game:
         for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
             os.environ.setdefault(driver, "dummy")
         try:
-            if self.environment.startswith("ALE/"):
+            if self.environment.startswith("ALE/") or "NoFrameskip" in self.environment:
                 with needs_extra("atari"):
                     import ale_py  # importing it registers its games
 

@@ -123,7 +123,7 @@ def named_numbers(env: Env, observation: Any, info: dict[str, Any]) -> dict[str,
     return {
         str(name): float(value)
         for name, value in (told | info).items()
-        if isinstance(value, Real) and name not in _BOOKKEEPING
+        if isinstance(value, Real | np.bool_) and name not in _BOOKKEEPING
     }
 
 
