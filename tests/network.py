@@ -1,5 +1,6 @@
 """A network with delay, jitter, a rate limit and stalls: as arithmetic, and as a loopback relay."""
 
+import argparse
 import contextlib
 import math
 import queue
@@ -70,3 +71,19 @@ def _deliver(packets, sink):
                 time.sleep(wait)
             sink.sendall(data)
         sink.shutdown(socket.SHUT_RDWR)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Relays a loopback port as a slow line would.")
+    parser.add_argument("port", type=int, help="the server's port for HTTP or for gRPC")
+    parser.add_argument("--round-trip", type=float, default=0, help="in seconds")
+    parser.add_argument("--jitter", type=float, default=0, help="in seconds, each way")
+    parser.add_argument(
+        "--kilobits", type=float, default=math.inf, help="a second, on the way down"
+    )
+    conditions = vars(parser.parse_args())
+    if not conditions["kilobits"] > 0:
+        parser.error("--kilobits must be above 0")
+    with Relay(**conditions) as relay, contextlib.suppress(KeyboardInterrupt):
+        print(f"Relaying at {relay.address}, or {relay.url} for the page", flush=True)
+        threading.Event().wait()

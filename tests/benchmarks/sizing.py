@@ -30,7 +30,9 @@ def costs(folder):
                 *("--sessions", PLAYERS, "--seconds", 8, "--min-on-time", 0),
             )
             frames += server.metric("worldserve_frames_total")
-            print(f"{codec}: {result['kbit_per_player']:.0f} kbit/s, {result['on_time']:.1%} on time")
+            print(
+                f"{codec}: {result['kbit_per_player']:.0f} kbit/s, {result['on_time']:.1%} on time"
+            )
             for name, began, ended in zip(programs, before, used(), strict=True):
                 print(f"  {name}: {(ended - began) / frames * 1e3:.2f} ms a frame")
 

@@ -1,6 +1,7 @@
 """Video in the page, what it falls back to, and what the player is told of a slow network."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -92,6 +93,7 @@ def test_jpeg_elsewhere(server, visit, query, script):
     in_state(page, "ready")
     play_on(page)
     assert fidelity(page) > 25 and not page.evaluate("made.VideoFrame")
+    expect(page.locator("[data-figure=codec]")).to_have_text("frames as JPEG")
 
 
 def test_a_decoder_that_is_taken_back_is_replaced_and_one_that_fails_gives_way_to_jpeg(
@@ -116,6 +118,7 @@ def test_the_player_is_told_while_the_network_is_the_limit(server, visit):
         play_on(page)
         relay.conditions.kilobits = 60
         expect(page.locator("#network")).to_contain_text("less sharp")
+        expect(page.locator("#panel")).to_contain_text(re.compile(r"frames as video\d+ kbit/s"))
         shoot(page, "thin")
         relay.stall(1)
         play_on(page, 30)
@@ -132,4 +135,6 @@ def test_other_browsers_show_the_right_picture_in_whichever_codec(server, tmp_pa
         has_played = "document.getElementById('survived').textContent > 20"
         wait_until(lambda: page.press(" ") or page.evaluate(has_played), 60)
         index, *pixels = map(int, page.evaluate(SHOWN).split(","))
+        codec = page.evaluate("document.querySelector('[data-figure=codec]').textContent")
+    assert codec == "frames as video" or kind is WebKit  # which depends on GStreamer's plug-ins
     assert psnr(np.reshape(pixels, (128, 128, 4))[..., :3], frame_at(FILM, index)) > 25

@@ -104,6 +104,7 @@ function opened(message, how) {
     notice(`That ${isFirst && forkToken ? "copy" : "game"} could not be resumed, so this is a new one.`);
   }
   screen.begin(message.world, message.frame);
+  panel.opened(message.video ? "video" : options.codec === "png" ? "PNG" : "JPEG");
   if (how === "resumed") {
     if (isFirst) takeOver();
     setup.resume(message);
@@ -144,6 +145,7 @@ function frame(frame) {
   setup.see(frame);
   score.add(frame);
   screen.add(frame);
+  panel.received(frame);
   showThrottling(frame.throttled);
   if (prompt !== setup.prompt || waiting !== setup.waiting) refresh();
 }

@@ -1,4 +1,4 @@
-// The live figures: frames a second, and where the time from key to screen goes.
+// The live figures: frames a second, their bit rate, and where the time from key to screen goes.
 
 /** @import {Frame} from "./messages.js" */
 
@@ -8,6 +8,7 @@ export class Panel {
   /** @type {number[]} */ #paints = [];
   /** @type {{id: number, at: number, isPress: boolean}[]} */ #inputs = [];
   /** @type {Record<string, number>[]} */ #journeys = [];
+  /** @type {{at: number, bytes: number}[]} */ #arrivals = [];
   #root;
 
   /** @param {HTMLElement} root */
@@ -22,6 +23,16 @@ export class Panel {
    */
   sent(id, isPress) {
     this.#inputs.push({ id, at: performance.now(), isPress });
+  }
+
+  /** @param {string} codec */
+  opened(codec) {
+    this.#show("codec", `frames as ${codec}`);
+  }
+
+  /** @param {Frame} frame */
+  received({ data }) {
+    this.#arrivals.push({ at: performance.now(), bytes: data.length });
   }
 
   /**
@@ -49,6 +60,9 @@ export class Panel {
     const paints = (this.#paints = this.#paints.filter((at) => at > performance.now() - 1000));
     const span = paints[paints.length - 1] - paints[0];
     this.#show("fps", span ? ((1000 * (paints.length - 1)) / span).toFixed(0) : "–");
+    this.#arrivals = this.#arrivals.filter(({ at }) => at > performance.now() - 1000);
+    const kilobits = this.#arrivals.reduce((sum, { bytes }) => sum + bytes, 0) / 125;
+    this.#show("rate", kilobits ? `${kilobits.toFixed(0)} kbit/s` : "–");
     for (const part of Object.keys(this.#journeys[0] ?? {})) {
       const mean = this.#journeys.reduce((sum, each) => sum + each[part], 0) / this.#journeys.length;
       this.#show(part, `${mean.toFixed(part === "total" ? 0 : 1)} ms`);
