@@ -29,6 +29,12 @@ class Past(NamedTuple):
     faces: Tensor  # [B]
 
 
+class Drawn(NamedTuple):
+    frames: Tensor  # tokens [B, T, P]
+    readings: Tensor  # [B, R]
+    painting: Tensor  # [B, T, pixels a patch]: logits of the gate that lets new paint through
+
+
 class Neighbours(nn.Module):
     """A residual 3 x 3 convolution of [B, G, G, C]. Its weights are matrices, which Muon needs."""
 
@@ -87,8 +93,7 @@ class StackedNetwork(nn.Module):
         size = self.config.size
         return to_images(tokens.clamp(-1, 1), self.config.patch)[..., :size, :size, :]
 
-    def forward(self, past: Past) -> tuple[Tensor, Tensor]:
-        """The next frames [B, T, P], and their readings [B, R]."""
+    def forward(self, past: Past) -> Drawn:
         side, groups = self.config.side, self._groups
         known, state = past.state[:, :1].isfinite().any(1, keepdim=True), past.state.nan_to_num()
         given = self.inputs(torch.cat([past.controls.flatten(1), state, known], dim=1))
@@ -110,15 +115,16 @@ class StackedNetwork(nn.Module):
         fine = self.near[1](fine + spread.reshape(even.shape)[:, :side, :side]).flatten(1, 2)
 
         # Each pixel keeps some of the last frame and takes some new paint, over the background.
-        keep, paint = self.gate(fine).float().sigmoid().unsqueeze(-2).chunk(2, dim=-1)
+        gates = self.gate(fine).float()
+        keep, paint = gates.sigmoid().unsqueeze(-2).chunk(2, dim=-1)
         kept = keep * moving[:, -1].unflatten(-1, (3, -1))
         drawn = torch.addcmul(kept, paint, self.out(fine).float().unflatten(-1, (3, -1)))
         frames = self.background + drawn.flatten(-2)
-        if not self.config.outputs:
-            return frames, frames.new_zeros(len(frames), 0)
-        readings = (self.readout(x) + self.direct(given)).float()
-        # States come first, and are predicted as changes.
-        return frames, readings + functional.pad(state, (0, readings.shape[1] - self._states))
+        # States come first among the readings, and are predicted as changes.
+        readings = functional.pad(state, (0, self.config.readings - self._states))
+        if self.config.outputs:
+            readings = readings + (self.readout(x) + self.direct(given)).float()
+        return Drawn(frames, readings, gates.chunk(2, dim=-1)[1])
 
 
 def stacked_flops(config: NetworkConfig) -> float:

@@ -66,6 +66,6 @@ class StackedModel(PixelSessions):
             torch.tensor([min(w.outcome.waited, LONGEST_WAIT) for w in worlds], device=device),
             torch.tensor(faces, device=device),
         )
-        frames, readings = self._network(past)
+        frames, readings, _ = self._network(past)
         rows = with_verdicts(self._network.images(frames), frames, self._checkpoint.config)
         return rows.cpu(), readings.cpu()

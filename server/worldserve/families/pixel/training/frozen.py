@@ -31,7 +31,8 @@ class FrozenStreams:
     ) -> Tensor:
         """`network` is the readout alone."""
         if data not in self._drawn:
-            self._drawn[data] = self._draw(data, stage, rng.device)
+            with torch.autocast(rng.device.type, enabled=False):  # the runner has its own precision
+                self._drawn[data] = self._draw(data, stage, rng.device)
         streams, targets = self._drawn[data]
         rows = torch.randint(len(streams), (self._recipe.batch,), generator=rng, device=rng.device)
         readings = network(streams.index_select(0, rows).float()).float()

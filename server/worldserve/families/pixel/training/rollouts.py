@@ -2,15 +2,17 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from worldserve.families.pixel.config import PixelConfig
-from worldserve.families.pixel.stacked import Past, StackedNetwork
+from worldserve.families.pixel.stacked import LONGEST_WAIT, Past, StackedNetwork
 from worldserve.families.pixel.training.data import WindowSampler
 from worldserve.families.pixel.training.objective import moved, normal, uniform, weighted_error
 from worldserve.families.pixel.training.recipes import Recipe, Stage
 from worldserve.families.pixel.training.targets import outputs_loss
 
 FROM_IMAGES_SHARE = 0.2  # of windows, which begin as a client's images do: with no numbers known
+GATE_WEIGHT = 0.1
 STATE_NOISE = 0.05  # at most, in standard deviations; it teaches the numbers to follow the picture
 
 
@@ -36,18 +38,24 @@ class Rollouts:
         state = state + STATE_NOISE * uniform((count, 1), rng) ** 2 * normal(state.shape, rng)
         from_images = uniform((count, 1), rng) < FROM_IMAGES_SHARE
         state = state.masked_fill(from_images, torch.nan)
-        as_if_new = torch.arange(waited.shape[1], device=waited.device) + memory - 1
-        waited = torch.where(from_images, as_if_new.minimum(waited), waited)
+        # A world that began from images counts its wait from them, which may be a while ago.
+        age = (LONGEST_WAIT * uniform((count, 1), rng)).long() + memory - 1
+        age = age + torch.arange(waited.shape[1], device=waited.device)
+        waited = torch.where(from_images, age.minimum(waited), waited)
 
         losses = []
         for step, at in enumerate(range(memory, memory + stage.rollout)):
             controls = windows.controls[:, step + 1 : at + 1]
             given = Past(past, controls, state, waited[:, step], windows.faces[:, at])
-            drawn, readings = network(given)
+            drawn, readings, painting = network(given)
             is_real = windows.is_real[:, at, None]
-            weights = 1 + stage.motion_weight * moved(real[:, at], real[:, at - 1])
-            weights = weights * is_real[..., None]
-            loss = weighted_error(drawn - real[:, at], weights, stage.huber) * average.gain**2
+            changed = moved(real[:, at], real[:, at - 1]) & is_real[..., None]
+            weights = is_real[..., None] + stage.motion_weight * changed
+            loss = weighted_error(drawn - real[:, at], weights, stage.huber)
+            # A closed gate passes no gradient, so nothing could learn to appear out of nowhere.
+            is_new = changed & moved(real[:, at], average.background)
+            loss = loss - GATE_WEIGHT * torch.mean(functional.logsigmoid(painting) * is_new)
+            loss = loss * average.gain**2
             if outputs:
                 targets = windows.targets[:, at].masked_fill(~is_real, torch.nan)
                 loss = loss + self._recipe.outputs_weight * outputs_loss(outputs, readings, targets)
