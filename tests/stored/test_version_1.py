@@ -102,3 +102,15 @@ def test_an_unfinished_run_ends_with_the_weights_that_it_would_have_had(tmp_path
 
     # Muon works in bf16, whose rounding differs between CPUs.
     assert distance(finished) < 0.05 * distance(halfway)
+
+
+def test_flappy_mini_draws_with_the_weights_that_it_had():
+    before_its_readout = load_checkpoint("flappy-mini").without_outputs()
+    assert before_its_readout.fingerprint.encode() in (STORED / "flappy-mini.world").read_bytes()
+
+
+def test_an_old_save_of_flappy_mini_gets_numbers_from_its_next_frame():
+    model = stored_model("flappy-mini")
+    opened = model.open(0, Start(save=(STORED / "flappy-mini.world").read_bytes()))[1]
+    assert opened.info == {"score": 0}
+    assert model.advance([0], [Action()])[0][0].info.keys() == set(model.description.info)

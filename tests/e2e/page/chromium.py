@@ -93,7 +93,14 @@ def in_state(page, state):
 
 
 def survived(page):
-    return int(page.locator("#survived").text_content())
+    """A world with a score of its own has its frames among the numbers."""
+    return int(
+        page.evaluate(
+            """() => ([...document.querySelectorAll("#numbers dt")]
+              .find((name) => name.textContent === "frames survived")?.nextSibling
+              ?? document.getElementById("survived")).textContent"""
+        )
+    )
 
 
 def until_told(page, **fields):

@@ -38,7 +38,7 @@ def test_a_person_plays_flappy_bird(visit, mini, size):
     # Paused from inside the page, so that a slow machine sees the same moment of the game.
     page.evaluate(
         """() => new MutationObserver((_, watcher) => {
-          if (document.getElementById("survived").textContent < 9) return;
+          if (document.querySelector("#numbers dd").textContent < 9) return;
           watcher.disconnect();
           document.getElementById("pause").click();
         }).observe(document.getElementById("survived"), { childList: true })"""
@@ -50,7 +50,8 @@ def test_a_person_plays_flappy_bird(visit, mini, size):
     tap()
     shoot(page, f"{size}-playing")
     in_state(page, "over")
-    expect(page.locator("#detail")).to_contain_text(f"{survived(page)} frames survived")
+    expect(page.locator("#detail")).to_contain_text("Score 0.")
+    expect(page.locator("#survived")).to_have_text("0")
     expect(page.locator("[data-figure=total]")).to_have_text(re.compile(r"\d+ ms"))
     shoot(page, f"{size}-over")
     last = survived(page)

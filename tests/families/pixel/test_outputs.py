@@ -19,6 +19,8 @@ from worldserve.families.pixel.training.run import Run
 from worldserve.families.pixel.training.targets import survey_outputs, targets_of
 from worldserve.model.interface import Action, Diverged, Start
 from worldserve.model.registry import load_model
+from worldserve.recording.flappy import sight
+from worldserve.recording.flappy.autopilot import Autopilot
 from worldserve.runtime.device import Runtime
 
 CPU = Runtime(torch.device("cpu"))
@@ -227,3 +229,24 @@ def test_a_readout_is_added_and_no_picture_changes(tmp_path):
     for before, after in zip(*shown, strict=True):
         assert np.array_equal(before.image, after.image)
         assert (before.info, after.info.keys()) == (None, {"cell", "dial", "shots"})
+
+
+@pytest.mark.slow
+def test_flappy_minis_numbers_tell_what_its_pictures_show():
+    model, pilot = load_model("flappy-mini", CPU, 1), Autopilot()
+    picture = model.open(0, Start(1))[1]
+    assert picture.info.keys() == set(model.description.info)
+    errors, passed = [], 0
+    for _ in range(120):
+        before = picture.info
+        picture = step(model, 0, Action(frozenset({"flap"} if pilot(picture.image) else ())))
+        info, pipes = picture.info, sight.pipes(picture.image)
+        pipe = min(pipes, key=lambda pipe: abs(pipe.left - info["gap_x"]))
+        fall = info["bird_y"] - before["bird_y"]
+        gap = pipe.gap_top + pipe.gap_rows / 2
+        errors.append([info["gap_x"] - pipe.left, info["gap_y"] - gap, info["bird_speed"] - fall])
+        # That row is of its few orange pixels, which move as the bird tilts.
+        assert info["bird_y"] == pytest.approx(sight.bird_row(picture.image), abs=5)
+        passed += info["score"] - before["score"]
+    assert (np.median(np.abs(errors), axis=0) < 1).all()
+    assert (passed, picture.reward, picture.ended) == (2, None, False)

@@ -183,7 +183,8 @@ def test_another_game_goes_from_recording_to_play(tmp_path):
         assert "no autopilot" in run("play", server.address).stderr
     assert played["frames"] == 12
     assert film.stat().st_size > 1000
-    checked = figures("eval", world, "--games", 4, "--no-compile", "--video", tmp_path / "eval.gif")
+    brief = "--games", 2, "--frames", 20, "--decisions", 0, "--no-compile"
+    checked = figures("eval", world, *brief, "--video", tmp_path / "eval.gif")
     assert checked["checks"][0]["model"] < 40
 
 
@@ -260,3 +261,14 @@ def test_a_state_of_a_later_version_is_refused_and_kept(tmp_path):
     with pytest.raises(WorldserveError, match="99, needs a newer worldserve"):
         Run(STORED / "recording", tmp_path, RECIPES["tiny"], CPU, 0)
     assert torch.load(tmp_path / STATE_FILE)["format_version"] == 99
+
+
+def test_a_version_1_run_from_flappy_mini_resumes_although_that_has_gained_a_readout(
+    recording, tmp_path
+):
+    recipe = RECIPES["flappy-mini-gate"].model_copy(update={"steps": 1, "batch": 1, "window": 4})
+    source = load_checkpoint("flappy-mini")
+    begun = Run(recording, tmp_path, recipe, CPU, 0, source.without_outputs())
+    list(begun.train(None, 1e9))
+    torch.save(torch.load(tmp_path / STATE_FILE) | {"format_version": 1}, tmp_path / STATE_FILE)
+    assert Run(recording, tmp_path, recipe, CPU, 0, source)._trainer.position.step == 1

@@ -1,10 +1,10 @@
-// A game's score, which is the model's total reward or else the frames survived, and its named numbers.
+// A game's named numbers and its score: the number named so, the total reward, or the frames survived.
 
 /** @import {Frame} from "./messages.js" */
 /**
  * All that a score needs to go on in another page.
  * @typedef {{totals: [number, number][], best?: number, endedAt?: number, hasRewards: boolean,
- *   canEnd: boolean}} Tally
+ *   canEnd: boolean, own?: number}} Tally
  */
 
 const FRAMES_KEPT = 1024; // further than a world goes back when it moves to another server
@@ -17,7 +17,8 @@ const format = (value) => (Math.abs(value) < 0.1 ? SMALL_NUMBER : NUMBER).format
 export class Score {
   /** @type {Map<number, number>} the total reward at each recent frame's index */ #totals = new Map();
   #total = 0;
-  #shown = 0;
+  #counted = 0; // the total reward, or the frames survived
+  /** @type {number | undefined} the model's own score */ #own;
   #bestBefore = -Infinity; // of earlier games; rewards can be negative
   #endedAt = Infinity; // the world is drawn on until our pause arrives, which earns nothing
   #hasRewards = false;
@@ -31,7 +32,12 @@ export class Score {
     this.#elements = elements;
   }
 
+  get #shown() {
+    return this.#own ?? this.#counted;
+  }
+
   get summary() {
+    if (this.#own !== undefined) return `Score ${format(this.#own)}`;
     return this.#hasRewards ? `Total reward ${format(this.#shown)}` : `${this.#shown} frames survived`;
   }
 
@@ -44,10 +50,12 @@ export class Score {
   get tally() {
     const finite = (/** @type {number} */ value) => (Number.isFinite(value) ? value : undefined);
     const best = finite(this.#bestBefore), endedAt = finite(this.#endedAt);
-    return { totals: [...this.#totals], best, endedAt, hasRewards: this.#hasRewards, canEnd: this.#canEnd };
+    const hasRewards = this.#hasRewards, canEnd = this.#canEnd;
+    return { totals: [...this.#totals], best, endedAt, hasRewards, canEnd, own: this.#own };
   }
 
-  set tally({ totals, best = -Infinity, endedAt = Infinity, hasRewards, canEnd }) {
+  set tally({ totals, best = -Infinity, endedAt = Infinity, hasRewards, canEnd, own }) {
+    this.#own = own;
     this.#totals = new Map(totals);
     this.#total = totals.at(-1)?.[1] ?? 0;
     this.#hasPlayed = totals.length > 1;
@@ -91,16 +99,19 @@ export class Score {
   show({ index, info }) {
     const { score, best, bestName, numbers } = this.#elements;
     this.#count(index);
+    this.#own = info.score;
+    const hasOwn = this.#own !== undefined;
     score.textContent = format(this.#shown);
-    score.title = this.#hasRewards ? "Total reward" : "Frames survived";
+    score.title = hasOwn ? "Score" : this.#hasRewards ? "Total reward" : "Frames survived";
     best.textContent = format(Math.max(this.#bestBefore, this.#shown));
-    bestName.textContent = this.#hasRewards ? "best reward" : "best run";
+    bestName.textContent = hasOwn ? "best score" : this.#hasRewards ? "best reward" : "best run";
     best.parentElement?.toggleAttribute("hidden", !this.#hasRewards && !this.#canEnd);
     // A game's first picture may have no numbers yet, and their names then stay in place.
-    if (Object.keys(info).length) this.#names = Object.keys(info).sort((a, b) => a.localeCompare(b));
+    const names = Object.keys(info).filter((name) => name !== "score");
+    if (names.length) this.#names = names.sort((a, b) => a.localeCompare(b));
     /** @type {[string, number | undefined][]} */
     const rows = this.#names.map((name) => [name, info[name]]);
-    if (this.#hasRewards) rows.unshift(["total reward", this.#shown]);
+    if (this.#hasRewards || hasOwn) rows.unshift([this.#hasRewards ? "total reward" : "frames survived", this.#counted]);
     numbers.replaceChildren(...rows.map(([name, value]) => {
       const row = document.createElement("div");
       row.appendChild(document.createElement("dt")).textContent = name;
@@ -112,6 +123,6 @@ export class Score {
   /** @param {number} index */
   #count(index) {
     const counted = Math.min(index, this.#endedAt);
-    this.#shown = this.#hasRewards ? (this.#totals.get(counted) ?? this.#total) : counted;
+    this.#counted = this.#hasRewards ? (this.#totals.get(counted) ?? this.#total) : counted;
   }
 }
