@@ -34,7 +34,7 @@ CPU = Runtime(torch.device("cpu"))
 MOVES = Action(), Action(frozenset({"flap"}))
 # The state and the frames of DIAMOND's Atari worlds, on a network that is quick to step.
 ATARI = "random:diamond-atari-tiny", "height=64", "width=64", "lstm_dim=512"
-GAMES, GAME_FRAMES, RESTORE_EVERY, COMPARED = 6, 312, 26, 8
+RESTORE_EVERY, COMPARED = 26, 8
 CODECS = {
     "exact": {"codec": pb.CODEC_RAW},
     "JPEG at 90": {"codec": pb.CODEC_JPEG},
@@ -164,10 +164,10 @@ class Client:
         self.journal.hold(self.decode(pb.Frame(data=data)), self.backups.held_frames)
 
 
-def game(model, options, seed, errors):
+def game(model, options, seed, frames, errors):
     """Frames survived, with a restore at each backup. The autopilot sees the exact frames."""
     client, pilot, expected = Client(model, options, Start(seed=seed)), Autopilot(), []
-    for frame in range(1, GAME_FRAMES + 1):
+    for frame in range(1, frames + 1):
         client.step(move := MOVES[pilot(client.picture.image)])
         if frame > RESTORE_EVERY and len(expected) < COMPARED:  # slot 1 was never restored
             expected.append(model.advance([1], [move])[0][0].image.astype(int))
@@ -177,18 +177,27 @@ def game(model, options, seed, errors):
         if frame % RESTORE_EVERY == 0:
             model.fork(0, 1)
             client, expected = Client(model, options, client.back_up()), []
-    return GAME_FRAMES
+    return frames
 
 
 def pixels():
-    model = load("flappy-mini", runtime=Runtime.choose("cpu"))
+    restores(Runtime.choose("cpu"), games=6, frames=312)
+
+
+def pixels_in_bf16():
+    """The default's 8-bit rounding hides what a codec adds."""
+    restores(replace(CPU, dtype=torch.bfloat16), games=1, frames=88)
+
+
+def restores(runtime, games, frames):
+    model = load("flappy-mini", runtime=runtime)
     for name, options in CODECS.items():
         errors = [[] for _ in range(COMPARED)]
-        survived = [game(model, options, seed, errors) for seed in range(GAMES)]
+        survived = [game(model, options, seed, frames, errors) for seed in range(games)]
         print(
-            f"{name}: {len(errors[0])} restores, {sum(n < GAME_FRAMES for n in survived)} of "
-            f"{GAMES} games ended early; error of 255 in the next frame {np.mean(errors[0]):.2f}, "
-            f"and in frame {COMPARED} {np.mean(errors[-1]):.2f}",
+            f"{name}: {len(errors[0])} restores, {sum(n < frames for n in survived)} of "
+            f"{games} games ended early; error of 255 in the next frame {np.mean(errors[0]):.3f}, "
+            f"and in frame {COMPARED} {np.mean(errors[-1]):.3f}",
             flush=True,
         )
 
@@ -216,6 +225,6 @@ def latents():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = {part.__name__: part for part in (rates, video_rates, pixels, latents)}
+    parts = {part.__name__: part for part in (rates, video_rates, pixels, pixels_in_bf16, latents)}
     for name in sys.argv[1:] or parts:
         parts[name]()

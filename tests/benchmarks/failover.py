@@ -12,7 +12,6 @@ from itertools import pairwise
 
 from playwright.sync_api import sync_playwright
 
-from tests.benchmarks.serving_cost import cpu_seconds
 from tests.e2e import fleet
 from tests.e2e.page.chromium import launch
 from tests.processes import serve, serve_stand_in, wait_until
@@ -111,31 +110,7 @@ def browser():
             wait_until(lambda: not any(fleet.players(replicas)))
 
 
-def backup_cost(name, server, sessions):
-    with server, fleet.load([server.address], [server], sessions, 10, ramp=1) as figures:
-
-        def count():
-            cpu = sum(cpu_seconds(server.process.pid).values())
-            return cpu, server.metric("worldserve_backup_bytes_total"), time.monotonic()
-
-        before = count()
-        time.sleep(8)
-        cpu, sent, seconds = (b - a for a, b in zip(before, count(), strict=True))
-    figures |= {"server_cores": cpu / seconds, "backup_kb_s": sent / seconds / sessions / 1e3}
-    kept = "on_time", "fps", "kb_per_frame", "backup_kb_s", "server_cores", "tick_to_frame_p99_ms"
-    report(f"{name}, {sessions} players", figures, kept)
-
-
-def cost():
-    for label, rate in (("no backups", ("--backup-mbps", 0)), ("backups", ())):
-        flags = *rate, "--max-sessions", 36
-        backup_cost(f"mini, {label}", serve(*MINI[1:], *rate), 3)
-        backup_cost(f"base, {label}", serve_stand_in(*flags, game_like=True, **BASE), 36)
-        clips = serve_stand_in(*flags, photo_like=True, each=0.03, decode_seconds=0.05, **VIDEO)
-        backup_cost(f"video, {label}", clips, 8)
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mini, crowd, video, browser, cost)}
+    parts = {part.__name__: part for part in (mini, crowd, video, browser)}
     for name in sys.argv[1:] or parts:
         parts[name]()
