@@ -138,7 +138,9 @@ def films(video):
     with replaying(clip(video, LARGE), **VIDEO) as server:
         report("832x480, loopback", server, {})
         report("832x480, loopback, JPEG", server, {}, "jpeg")
-        report("832x480, 1,000 kbit/s, 40 ms", server, THIN | {"kilobits": 1000}, recovers=True)
+        with playing(server, THIN | {"kilobits": 1000}) as player:
+            for name in ("832x480, 1,000 kbit/s, 40 ms", "  and after that"):
+                print(f"{name}: {player.play(SECONDS)}", flush=True)
 
 
 def thin():

@@ -1,5 +1,6 @@
 """Video and flow control in the Python client, through a relay. Each wait is for a state."""
 
+import asyncio
 import itertools
 import math
 import time
@@ -15,7 +16,7 @@ from tests.stand_in import frame_at
 from tests.wire import port_of
 from worldserve import Description
 from worldserve.service.codecs import Encoder
-from worldserve_client import Client
+from worldserve_client import AsyncClient, Client
 from worldserve_client.v1 import world_pb2 as pb
 
 pytestmark = pytest.mark.slow
@@ -116,6 +117,17 @@ def test_the_credit_window_grows_with_the_round_trip(cinema, adaptive):
             play_until(world, is_past_first_window)
         else:
             assert not any(map(is_past_first_window, itertools.islice(world, 24)))
+
+
+def test_a_reader_that_blocks_its_event_loop_is_not_taken_for_a_slow_network(cinema):
+    async def read_slowly():
+        async with AsyncClient(cinema.address) as client:
+            world = await client.open(realtime=True)
+            for _ in range(24):
+                assert fidelity(frame := await world.receive()) > 35 and not frame.throttled
+                time.sleep(0.1)  # noqa: ASYNC251
+
+    asyncio.run(read_slowly())
 
 
 def test_a_stall_loses_ticks_and_no_frames(cinema):

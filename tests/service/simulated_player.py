@@ -10,7 +10,7 @@ from tests.network import Direction
 from worldserve import Description
 from worldserve.service.flow import FlowControl
 from worldserve.service.quality import Quality
-from worldserve_client.receipts import credit_batch
+from worldserve_client.receipts import FRAMES_A_RECEIPT, credit_batch
 from worldserve_client.requests import credit_window
 from worldserve_client.v1 import world_pb2 as pb
 
@@ -77,7 +77,7 @@ class SimulatedPlayer:
         self.shown.append(frame)
         self._arrivals.append(self._clock())
         self._owed += is_last
-        if self._owed >= credit_batch(self._window):
+        if self._owed >= credit_batch(self._window) or len(self._arrivals) >= FRAMES_A_RECEIPT:
             receipt = pb.Receipt(
                 frames=len(self.shown), arrivals=self._arrivals, sent=self._clock()
             )

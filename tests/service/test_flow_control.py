@@ -85,7 +85,11 @@ def test_a_route_that_gets_longer_is_not_taken_for_a_queue_for_long():
 
 TIMES = st.integers(0, 2**64 - 1) | st.integers(0, 10**7)
 RECEIPTS = st.builds(
-    pb.Receipt, frames=st.integers(0, 60), arrivals=st.lists(TIMES, max_size=8), sent=TIMES
+    pb.Receipt,
+    frames=st.integers(0, 60),
+    arrivals=st.lists(TIMES, max_size=8),
+    sent=TIMES,
+    busy=st.just(0) | TIMES,
 )
 
 

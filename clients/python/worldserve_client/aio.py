@@ -25,7 +25,7 @@ class AsyncStream:
     def __init__(self, exchange: Exchange) -> None:
         self._requests: asyncio.Queue[bytes] = asyncio.Queue()
         self._responses: asyncio.Queue[pb.PlayResponse | WorldError | None] = asyncio.Queue()
-        self.receipts = Receipts()
+        self.receipts = Receipts(asyncio.get_running_loop())
         # The task holds no reference to us, so dropping the stream cancels it.
         self._task = asyncio.create_task(
             _pump(exchange, self._requests, self._responses, self.receipts)

@@ -340,8 +340,10 @@ class Session:
 
     def _give_credit(self, steps: int) -> None:
         self._credits_owed += steps
-        if self.realtime and self._credits_owed >= credit_batch(self._credit_window):
-            receipt = self._stream.receipts.take() if self._options.adaptive else None
+        receipts, is_adaptive = self._stream.receipts, self._options.adaptive
+        is_news = is_adaptive and receipts.is_due and self._credits_owed >= 0
+        if self.realtime and (is_news or self._credits_owed >= credit_batch(self._credit_window)):
+            receipt = receipts.take() if is_adaptive else None
             self.send(pb.PlayRequest(credit=self._credits_owed, receipt=receipt))
             self._credits_owed = 0
 

@@ -101,7 +101,8 @@ class FlowControl:
         return min(max(steps, credit_batch(self._asked) + 1), self._most_credits)
 
     def _follow(self, now: float) -> None:
-        if self.network.queue > QUEUE_SECONDS + self.network.jitter:
+        network = self.network
+        if network.queue > QUEUE_SECONDS + network.jitter + network.own_delay:
             self._back_off(now)
             return
         self._queued_since = math.inf

@@ -116,8 +116,8 @@ def test_the_player_is_told_while_the_network_is_the_limit(server, visit):
         page = visit(relay.url, script=COUNT)
         in_state(page, "ready")
         play_on(page)
-        relay.conditions.kilobits = 60
-        expect(page.locator("#network")).to_contain_text("less sharp")
+        relay.conditions.kilobits = 30
+        expect(page.locator("#network")).to_contain_text("Your connection is")
         expect(page.locator("#panel")).to_contain_text(re.compile(r"frames as video\d+ kbit/s"))
         shoot(page, "thin")
         relay.stall(1)

@@ -166,14 +166,16 @@ class PlayRequest(_message.Message):
     def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., credit: _Optional[int] = ..., pause: bool = ..., restart: _Optional[_Union[Start, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., hand_over: _Optional[_Union[Save, _Mapping]] = ..., reserve: _Optional[_Union[Reserve, _Mapping]] = ..., id: _Optional[int] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
 
 class Receipt(_message.Message):
-    __slots__ = ("frames", "arrivals", "sent")
+    __slots__ = ("frames", "arrivals", "sent", "busy")
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     ARRIVALS_FIELD_NUMBER: _ClassVar[int]
     SENT_FIELD_NUMBER: _ClassVar[int]
+    BUSY_FIELD_NUMBER: _ClassVar[int]
     frames: int
     arrivals: _containers.RepeatedScalarFieldContainer[int]
     sent: int
-    def __init__(self, frames: _Optional[int] = ..., arrivals: _Optional[_Iterable[int]] = ..., sent: _Optional[int] = ...) -> None: ...
+    busy: int
+    def __init__(self, frames: _Optional[int] = ..., arrivals: _Optional[_Iterable[int]] = ..., sent: _Optional[int] = ..., busy: _Optional[int] = ...) -> None: ...
 
 class Open(_message.Message):
     __slots__ = ("mode", "codec", "quality", "start", "credit", "resumable", "world_token", "backups", "paused", "wait", "returning", "may_set_aside", "holds_frames", "videos", "adaptive")

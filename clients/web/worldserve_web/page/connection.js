@@ -146,7 +146,8 @@ export class WorldConnection {
    */
   frameUsed(frame) {
     frame.picture?.then((bitmap) => bitmap?.close());
-    if (!this.#owing.delete(frame) || ++this.#creditsOwed < this.#creditWindow / 3) return;
+    if (this.#owing.delete(frame)) this.#creditsOwed++;
+    if (this.#creditsOwed < this.#creditWindow / 3 && !this.#socket?.isReceiptDue) return;
     this.#send({ credit: this.#creditsOwed, receipt: this.#socket?.takeReceipt() });
     this.#creditsOwed = 0;
   }

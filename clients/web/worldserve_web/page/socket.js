@@ -4,6 +4,8 @@
 import { VideoChain } from "./video.js";
 import { decode, encode } from "./wire.js";
 
+const PROBE_MS = 20;
+const FRAMES_A_RECEIPT = 3; // even within a long step, or a thin line would be found out seconds later
 const microseconds = () => Math.round(performance.now() * 1000);
 
 export class PlaySocket {
@@ -15,6 +17,7 @@ export class PlaySocket {
   /** @type {VideoChain | undefined} */ #video;
   /** @type {number[]} since the last receipt */ #arrivals = [];
   #frames = 0;
+  #busy = 0; // microseconds, since the last receipt
 
   /**
    * @param {string | URL} base
@@ -43,9 +46,15 @@ export class PlaySocket {
     this.#socket.send(encode(this.#schema, "PlayRequest", request));
   }
 
+  get isReceiptDue() {
+    return this.#arrivals.length >= FRAMES_A_RECEIPT;
+  }
+
   /** From these times, the server fits the session to the network. */
   takeReceipt() {
-    return { frames: this.#frames, arrivals: this.#arrivals.splice(0), sent: microseconds() };
+    const receipt = { frames: this.#frames, arrivals: this.#arrivals.splice(0), sent: microseconds(), busy: this.#busy };
+    this.#busy = 0;
+    return receipt;
   }
 
   /** @param {number} ms The socket is lost unless this is called again by then; 0 is never. */
@@ -65,7 +74,13 @@ export class PlaySocket {
 
   /** @param {any} response Returns false if its frame cannot be decoded, and then the socket is lost. */
   #note({ opened, frame }) {
-    if (frame) this.#frames++, this.#arrivals.push(microseconds());
+    if (frame) {
+      const now = microseconds();
+      this.#frames++;
+      this.#arrivals.push(now);
+      // Whatever holds up this timer holds up the next frames too.
+      setTimeout(() => (this.#busy = Math.max(this.#busy, microseconds() - now - PROBE_MS * 1000)), PROBE_MS);
+    }
     if (opened?.video) {
       this.#video?.end();
       this.#video = new VideoChain(this.#schema, opened, this.#lost);

@@ -7,9 +7,10 @@
 const CODECS = { VIDEO_VP9_420: "vp09.00.41.08.01.01.13.06.00", VIDEO_VP9_444: "vp09.01.41.08.03.01.13.06.00" };
 /** @type {VideoColorSpaceInit} */
 const COLOUR = { primaries: "bt709", transfer: "iec61966-2-1", matrix: "smpte170m", fullRange: false };
-const HELD_MS = 5000; // a decoder that waits for later frames before it gives one is of no use
+// A decoder that waits for later frames before it gives one is of no use. A busy machine's may only be slow to start.
+const HELD_MS = 5000, MOST_HOLDS = 3;
 
-let hasFailed = false;
+let hasFailed = false, holds = 0;
 
 /** @param {string} name */
 const settings = (name) => ({ codec: CODECS[name], colorSpace: COLOUR, optimizeForLatency: true });
@@ -51,7 +52,7 @@ export class VideoChain {
   /** @param {Frame} frame Returns whether the chain is whole. */
   add(frame) {
     if (this.#decoder.state === "closed") return this.#broken(), false;
-    frame.picture = new Promise((resolve) => this.#pending.push({ resolve, timer: setTimeout(() => this.#fail(), HELD_MS) }));
+    frame.picture = new Promise((resolve) => this.#pending.push({ resolve, timer: setTimeout(() => this.#fail(++holds >= MOST_HOLDS), HELD_MS) }));
     try {
       this.#decoder.decode(new EncodedVideoChunk({ type: this.#count ? "delta" : "key", timestamp: this.#count++, data: frame.data }));
     } catch {
@@ -74,8 +75,8 @@ export class VideoChain {
     oldest?.resolve(createImageBitmap(picture).catch(() => (this.#fail(), null)).finally(() => picture.close()));
   }
 
-  #fail() {
-    hasFailed = true;
+  #fail(isForGood = true) {
+    hasFailed ||= isForGood;
     this.#close();
     this.#broken();
   }
