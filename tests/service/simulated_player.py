@@ -39,6 +39,7 @@ class SimulatedPlayer:
         self._clock = lambda: round((777 + self.now * (1 + drift)) * 1e6)
         self._events, self._order = [], itertools.count()
         self._window, self._owed, self._arrivals = credit_window(frames_per_step), 0, []
+        self.hold_ups = itertools.repeat(0)  # microseconds, as each receipt reports them
         self.credits = self.flow.grant(0, self._window)
         self._at(0, self._tick)
 
@@ -79,7 +80,10 @@ class SimulatedPlayer:
         self._owed += is_last
         if self._owed >= credit_batch(self._window) or len(self._arrivals) >= FRAMES_A_RECEIPT:
             receipt = pb.Receipt(
-                frames=len(self.shown), arrivals=self._arrivals, sent=self._clock()
+                frames=len(self.shown),
+                arrivals=self._arrivals,
+                sent=self._clock(),
+                busy=next(self.hold_ups),
             )
             self._at(self._up.arrival(self.now, 40), self._hear, self._owed, receipt)
             self._owed, self._arrivals = 0, []

@@ -1,5 +1,6 @@
 """Flow control on a simulated clock: a world that wants 1,800 kbit/s, on networks of many kinds."""
 
+import itertools
 import math
 from statistics import mean
 
@@ -66,6 +67,12 @@ def test_the_player_is_told_when_no_quality_is_low_enough():
     player.conditions.kilobits = math.inf
     player.play(3)
     assert len(frames := player.play(5)) >= 149 and is_whole(frames)
+
+
+def test_a_client_that_stumbles_now_and_then_still_gets_no_queue():
+    player = settled(Conditions(0.04, 600))
+    player.hold_ups = itertools.cycle([60_000, *[4000] * 4])
+    assert mean(frame.lag for frame in player.play(30)) < 0.07
 
 
 def test_a_stall_stops_the_world_and_leaves_no_trace():

@@ -16,9 +16,9 @@ RECENT_SECONDS, FEWEST_RECENT = 0.2, 3  # the frames that a queue is judged by
 DRIFT = 0.0003  # between two clocks, at most
 MOST_UNANSWERED = 256  # far more than credit allows, unless the client sends no receipts
 JITTER_WEIGHT, MOST_JITTER_SECONDS = 0.02, 0.03
-# A client that is held up for about a frame period falls behind. A frame may then wait through
-# one hold-up for each frame before it in the window.
-LEAST_BUSY_SECONDS, BUSY_FACTOR, BUSY_HALF_LIFE_SECONDS = 0.025, 12, 0.7
+# A client that is always being held up for about a frame period falls behind. A frame may then
+# wait through one hold-up for each frame before it in the window.
+LEAST_BUSY_SECONDS, BUSY_FACTOR, BUSY_RECEIPTS = 0.025, 12, 5
 
 
 class _Sent(NamedTuple):
@@ -36,7 +36,7 @@ class _Arrival(NamedTuple):
 class Network:
     def __init__(self) -> None:
         self.jitter = 0.0  # seconds
-        self.own_delay = 0.0  # seconds that frames may be waiting inside a busy client
+        self._hold_ups: deque[float] = deque(maxlen=BUSY_RECEIPTS)  # seconds
         self._unanswered: deque[_Sent] = deque(maxlen=MOST_UNANSWERED)
         self._recent: deque[_Arrival] = deque(maxlen=MOST_UNANSWERED)
         self._frames = self._bytes = 0
@@ -50,11 +50,8 @@ class Network:
             self._unanswered.append(_Sent(self._frames, now, self._bytes))
 
     def receive(self, now: float, receipt: pb.Receipt) -> None:
-        silence, self._heard_at = now - self._heard_at, now
-        self.own_delay *= 0.5 ** (silence / BUSY_HALF_LIFE_SECONDS)
-        if (busy := receipt.busy / 1e6) > LEAST_BUSY_SECONDS:
-            self.own_delay = max(self.own_delay, BUSY_FACTOR * busy)
-        drift = DRIFT * silence
+        self._hold_ups.append(receipt.busy / 1e6)
+        drift, self._heard_at = DRIFT * (now - self._heard_at), now
         self._least_down += drift
         self._least_up = min(self._least_up + drift, now - receipt.sent / 1e6)
         while self._unanswered and self._unanswered[0].number <= receipt.frames:
@@ -85,6 +82,12 @@ class Network:
     def queue(self) -> float:
         """Seconds that every recent frame has waited. Jitter holds up only some of them."""
         return max(0, min(each.delay for each in self._recent) - self._least_down)
+
+    @property
+    def own_delay(self) -> float:
+        """Seconds of `queue` that may have passed inside a busy client."""
+        usual, latest = statistics.median_high(self._hold_ups), self._hold_ups[-1]
+        return max(BUSY_FACTOR * usual * (usual > LEAST_BUSY_SECONDS), latest)
 
     @property
     def wait(self) -> float:
