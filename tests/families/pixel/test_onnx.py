@@ -9,7 +9,7 @@ import torch
 
 from tests.families.pixel.worlds import FLAP, GLIDE, play, script, small_checkpoint, step
 from worldserve.errors import WorldserveError
-from worldserve.families.pixel import onnx_graphs, segments
+from worldserve.families.pixel import onnx_graphs, runners, segments
 from worldserve.families.pixel.checkpoint import load_checkpoint
 from worldserve.families.pixel.model import PixelModel
 from worldserve.model.interface import Start
@@ -58,10 +58,16 @@ def test_the_bundled_world_runs_in_8_bits():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "runs_on"),
-    [(torch.float32, "CPU, fp32, ONNX Runtime"), (torch.bfloat16, "CPU, bf16")],
+    ("dtype", "is_large", "runs_on"),
+    [
+        (torch.float32, True, "CPU, fp32, ONNX Runtime"),
+        (torch.bfloat16, False, "CPU, fp32, ONNX Runtime"),
+        (torch.bfloat16, True, "CPU, bf16"),
+    ],
 )
-def test_a_network_that_8_bits_would_change_gets_more(dtype, runs_on):
+def test_a_network_that_8_bits_would_change_gets_more(dtype, is_large, runs_on, monkeypatch):
+    if is_large:
+        monkeypatch.setattr(runners, "LEAST_BF16_FLOPS", 0)
     checkpoint = small_checkpoint(size=32, width=64, depth=2)
     checkpoint.network.embed.bias[0] = 30  # one loud channel leaves few levels for the others
     checkpoint.network.out.weight *= 2

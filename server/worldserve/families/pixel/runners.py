@@ -13,6 +13,9 @@ from worldserve.families.pixel.runner import BatchRow, ModelRunner
 from worldserve.runtime.device import Runtime
 from worldserve.runtime.pool import ShelfPool
 
+# In a smaller frame, torch's overhead costs more than bf16 gains over ONNX Runtime's fp32.
+LEAST_BF16_FLOPS = 2e9
+
 
 class Runner(Protocol):
     """`ModelRunner` says how one is used."""
@@ -28,7 +31,7 @@ class Runner(Protocol):
     def push(self) -> None: ...
 
 
-def runtimes_to_try(runtime: Runtime) -> list[Runtime]:
+def runtimes_to_try(runtime: Runtime, frame_flops: float) -> list[Runtime]:
     """The fastest first. Only 8 bits may prove too coarse for a network, and give way."""
     if not runtime.onnx:
         return [runtime]
@@ -36,7 +39,8 @@ def runtimes_to_try(runtime: Runtime) -> list[Runtime]:
 
     wide = replace(runtime, dtype=torch.float32, compile=False, int8=False)
     # ONNX Runtime has no bf16 on a CPU.
-    usual = wide if runtime.dtype == torch.float32 else replace(runtime, onnx=False, int8=False)
+    wants_bf16 = runtime.dtype != torch.float32 and frame_flops >= LEAST_BF16_FLOPS
+    usual = replace(runtime, onnx=False, int8=False) if wants_bf16 else wide
     return [replace(wide, int8=True), usual] if runtime.int8 and int8_is_faster() else [usual]
 
 
