@@ -59,6 +59,7 @@ class World(worldserve.TensorModel):
         right = inputs.keys[:, 0] | (self.fault == "deaf")
         place = (state["place"] + 2 * right - 1).clamp(0, CELLS - 1)
         reward = place == (0 if self.fault == "pays wrongly" else CELLS - 1)
+        reward |= self.fault == "always pays"
         ended = (place % (CELLS - 1) == 0) & (self.fault != "endless")
         frames = torch.stack([picture(each) for each in place])
         return worldserve.Step(

@@ -1,4 +1,5 @@
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from tests.processes import figures
 from worldserve.errors import WorldserveError
 from worldserve.recording.captures.captures import Captures
+from worldserve.recording.captures.footage import Footage
 from worldserve.recording.captures.preview import preview_frames
 from worldserve.recording.episodes import Recording
 
@@ -146,3 +148,9 @@ def test_a_folder_of_pairs_becomes_a_recording(tmp_path):
     )
     assert made["keys"] == "left, space, w" and (tmp_path / "out/preview.mp4").exists()
     assert [len(game) for game in Recording(tmp_path / "out").games] == [5] * 4
+
+
+def test_the_usual_rate_of_a_video_whose_gaps_are_whole_and_half_periods():
+    beats = np.random.default_rng(0).choice([1, 2, 2, 2, 2, 3, 4], 1500).cumsum()
+    footage = SimpleNamespace(times=np.round(beats / 60, 3))
+    assert Footage.usual_fps.fget(footage) == pytest.approx(30, abs=0.05)

@@ -52,6 +52,12 @@ def test_a_world_that_pays_for_the_wrong_thing_ranks_actions_backwards():
     assert rows["pixel error 1 ahead, of 255"].model == 0
 
 
+def test_a_world_that_always_pays_is_found_out():
+    rows = checked("always pays")
+    assert rows["unusual rewards that it gives, share"].model == 1
+    assert rows["usual rewards that it gives, share"].model == 0
+
+
 def test_a_world_that_never_ends_is_found_out():
     rows = checked("endless")
     assert rows["median game length holding no key"][1:] == (30, 4)

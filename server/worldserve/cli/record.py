@@ -12,6 +12,7 @@ from worldserve.extras import needs_extra
 
 if TYPE_CHECKING:
     from worldserve.model.game_rules import GameRules
+    from worldserve.recording.episodes import Recording
 
 DEFAULT_ENV = "FlappyBird-v0"
 EnvArguments = Annotated[
@@ -78,7 +79,7 @@ def record(
     """Record a Gymnasium game, or convert videos with key logs, as training data."""
     with needs_extra("train"):
         from worldserve.recording import recorder
-        from worldserve.recording.episodes import read_header
+        from worldserve.recording.episodes import Recording
 
     began, count, done = time.monotonic(), 0, 0
     figures: dict[str, object] = {}
@@ -126,7 +127,19 @@ def record(
         write_preview(captures, preview)
     rate = done / (time.monotonic() - began)
     figures |= {"games": count, "frames": done, "fps": rate}
-    options.print_figures(_contents(read_header(folder).world) | figures, json)
+    recording = Recording(folder, cache_bytes=0)
+    options.print_figures(_contents(recording.header.world) | _events(recording) | figures, json)
+
+
+def _events(recording: "Recording") -> dict[str, object]:
+    """A world can only end, or pay, as its recording shows."""
+    rules, games = recording.header.world, [game.without_frames() for game in recording.games]
+    endings = sum(bool(game.terminated.any()) for game in games)
+    rewards = sum(int(game.rewards.astype(bool).sum()) for game in games)
+    return {
+        "games_that_ended": endings if rules.has_endings else None,
+        "frames_with_a_reward": rewards if rules.has_rewards else None,
+    }
 
 
 def _contents(rules: "GameRules") -> dict[str, object]:

@@ -263,6 +263,8 @@ def read_header(folder: Path) -> Header:
     path = folder / HEADER_FILE
     try:
         return Header.model_validate_json(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        raise WorldserveError(f"{folder} is not a recording: it has no {HEADER_FILE}") from None
     except (OSError, ValueError) as error:
         raise WorldserveError(f"cannot read {path}: {explain(error)}") from None
 

@@ -23,6 +23,11 @@ from worldserve.recording.episodes import Episode, Step
 from worldserve.recording.players import Control, Player, View, control_at, random_player
 from worldserve.recording.spaces import Env
 
+_HINTS: dict[type, str] = {
+    ModuleNotFoundError: " (a module of your own must be on PYTHONPATH)",
+    gymnasium.error.NameNotFound: " (Atari games have names such as ALE/Breakout-v5)",
+}
+
 
 class Game:
     die_faces = 0
@@ -47,7 +52,8 @@ class Game:
             options |= self.arguments
             return gymnasium.make(self.environment, render_mode="rgb_array", **options)
         except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
-            raise WorldserveError(f"cannot make {self.environment!r}: {error}") from None
+            hint = _HINTS.get(type(error), "")
+            raise WorldserveError(f"cannot make {self.environment!r}: {error}{hint}") from None
 
     def picture(self, env: Env) -> PIL.Image.Image:
         return PIL.Image.fromarray(np.asarray(env.render()))

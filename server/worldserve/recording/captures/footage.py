@@ -37,9 +37,11 @@ class Footage:
     def usual_fps(self) -> float:
         """Without its pauses. Containers round times to a millisecond, so one gap is too rough."""
         gaps = np.diff(np.unique(self.times))
-        periods = np.round(gaps / gaps[gaps <= 1.5 * np.median(gaps)].mean())
-        short = periods <= 4  # a dropped frame or two still leaves the clock's beat
-        return round(float(periods[short].sum() / gaps[short].sum()), 2)
+        lengths = gaps / np.quantile(gaps, 0.5, method="lower")
+        periods = np.round(lengths)
+        # A dropped frame or two still leaves the clock's beat. Half a period could go either way.
+        counted = (periods <= 4) & (np.abs(lengths - periods) < 0.45)
+        return round(float(periods[counted].sum() / gaps[counted].sum()), 2)
 
     def schedule(self, fps: float) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """For each tick of a steady clock: the frame that is on screen, and the moment it shows."""

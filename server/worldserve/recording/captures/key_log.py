@@ -86,7 +86,8 @@ def _times_of_rows(table: Table, frame_times: NDArray[np.float64]) -> NDArray[np
     if len(rows) != len(frame_times):
         raise WorldserveError(
             f"{table.path} has {len(rows)} filled rows for the {len(frame_times)} frames of its "
-            "video: give each frame a row, with 0 for a key that is up, or add a column time"
+            "video: give each frame a row, with 0 for a key that is up, or add a column time. "
+            "A log of events must name its columns time, key and state"
         )
     return frame_times[rows]
 

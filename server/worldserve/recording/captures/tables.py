@@ -102,8 +102,9 @@ def read_table(path: Path) -> Table:
         found = _find_header(lines)
         if not found:
             raise WorldserveError(
-                f"{path} has no header: it needs the columns time, key and state, or a name for "
-                "each key and axis above rows of numbers, with commas, semicolons or tabs between"
+                f"{path} has no header above rows that can be read: it needs the columns time, key "
+                "and state, or a name for each key and axis above rows of numbers (1 and 0 for "
+                "true and false in other languages), with commas, semicolons or tabs between"
             )
         place, delimiter = found
         names = [*map(_column_name, _cells(lines[place], delimiter))]

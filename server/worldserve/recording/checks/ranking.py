@@ -108,4 +108,5 @@ def agreement(real: NDArray[np.float64], drawn: NDArray[np.float64]) -> list[Row
             int(matters.sum()),
         ),
         Row("its best action is the game's best there, share", mean(chooses_well[matters]), 1),
+        Row("the same for an action picked at random", mean(is_best[matters].mean(axis=1)), None),
     ]

@@ -109,10 +109,10 @@ def _other_control(
 
 def rare_events(dreamer: Dreamer, games: Sequence[Episode]) -> list[Row]:
     """Endings and unusual rewards, which a mean over all frames hides, one frame ahead."""
-    rules, rows = dreamer.rules, []
+    rules, rows, ordinary = dreamer.rules, [], trials(dreamer, games, 1)
     if rules.has_endings:
         last = [_cut(dreamer, game, len(game) - 1, 1) for game in games if game.terminated[-1]]
-        others = [cut for cut in trials(dreamer, games, 1) if not cut[1].terminated[0]]
+        others = [cut for cut in ordinary if not cut[1].terminated[0]]
         for name, cuts, real in (
             ("real endings that it gives", last, 1),
             ("other frames that it ends at", others, 0),
@@ -130,14 +130,15 @@ def rare_events(dreamer: Dreamer, games: Sequence[Episode]) -> list[Row]:
             for game in games
             for at in np.flatnonzero(np.abs(game.rewards[1:] - usual) > near).tolist()
         ][:MOST_TRIALS]
-        misses = [
-            abs(d.rewards[0] - real.rewards[0])
-            for d, (_, real) in zip(_replayed(dreamer, cuts), cuts, strict=True)
-        ]
-        if mean(misses) is not None:
-            rows.append(
-                Row("unusual rewards that it gives, share", mean(m <= near for m in misses), 1)
-            )
+        others = [cut for cut in ordinary if abs(cut[1].rewards[0] - usual) <= near]
+        for name, chosen in (("unusual", cuts), ("usual", others)):
+            misses = [
+                abs(d.rewards[0] - real.rewards[0])
+                for d, (_, real) in zip(_replayed(dreamer, chosen), chosen, strict=True)
+            ]
+            if mean(misses) is not None:
+                share = mean(miss <= near for miss in misses)
+                rows.append(Row(f"{name} rewards that it gives, share", share, 1))
     return rows
 
 
@@ -153,7 +154,9 @@ def whole_games(dreamer: Dreamer, games: Sequence[Episode]) -> list[Row]:
         endings.append(is_whole and drawn.terminated[-1] == real.terminated[-1])
         rewards.append(is_whole and np.abs(drawn.rewards - real.rewards).max() <= near)
         totals.append((drawn.rewards.sum(), real.rewards.sum()))
-    rows = [Row("whole games with the ending right, share", mean(endings), 1)] * rules.has_endings
+    # Where no real game ended, a world that cannot end would be right in all.
+    has_ended = rules.has_endings and any(game.terminated[-1] for game in games)
+    rows = [Row("whole games with the ending right, share", mean(endings), 1)] * has_ended
     if rules.has_rewards and (total := mean(drawn for drawn, _ in totals)) is not None:
         both = mean(ending and reward for ending, reward in zip(endings, rewards, strict=True))
         rows.append(Row("whole games with every reward and the ending right, share", both, 1))
