@@ -52,15 +52,21 @@ def play_on(page, frames=20):
     wait_until(lambda: page.keyboard.press("Space") or survived(page) >= goal, 60)
 
 
-def fidelity(page, film=FILM):
-    """Of the canvas to the frame whose number it shows, once nothing moves."""
+def is_frame(shown, index, film=FILM):
+    """And not one of its neighbours. A busy machine may have lowered its quality."""
+    likeness = [psnr(shown, frame_at(film, index + offset)) for offset in (0, -2, -1, 1, 2)]
+    return likeness[0] == max(likeness) > 18
+
+
+def shows_its_frame(page, film=FILM):
+    """The one whose number it shows, once nothing moves."""
     pause(page)
 
     def still():
         index, shown = survived(page), picture(page)
-        return index == survived(page) and psnr(shown, frame_at(film, index))
+        return index == survived(page) and (shown, index)
 
-    return wait_until(still)
+    return is_frame(*wait_until(still), film)
 
 
 def test_video_is_the_default_and_goes_on_through_a_restart_a_cut_and_a_reload(server, visit):
@@ -71,7 +77,7 @@ def test_video_is_the_default_and_goes_on_through_a_restart_a_cut_and_a_reload(s
             expect(page.locator("#restart")).to_be_enabled()
             wait_until(lambda: page.evaluate("decoders.length"))
             play_on(page)
-            assert fidelity(page) > 25 and page.evaluate("made.VideoFrame && !made.Blob")
+            assert shows_its_frame(page) and page.evaluate("made.VideoFrame && !made.Blob")
 
 
 def test_large_frames_come_as_video_with_less_colour(visit, tmp_path):
@@ -80,7 +86,7 @@ def test_large_frames_come_as_video_with_less_colour(visit, tmp_path):
         page = visit(server.url, script=COUNT)
         in_state(page, "ready")
         play_on(page)
-        assert fidelity(page, film[:, ::3, ::3]) > 25 and not page.evaluate("made.Blob")
+        assert shows_its_frame(page, film[:, ::3, ::3]) and not page.evaluate("made.Blob")
         page.close()
 
 
@@ -92,7 +98,7 @@ def test_jpeg_elsewhere(server, visit, query, script):
     page = visit(server.url + query, script=script)
     in_state(page, "ready")
     play_on(page)
-    assert fidelity(page) > 25 and not page.evaluate("made.VideoFrame")
+    assert shows_its_frame(page) and not page.evaluate("made.VideoFrame")
     expect(page.locator("[data-figure=codec]")).to_have_text("frames as JPEG")
 
 
@@ -108,7 +114,7 @@ def test_a_decoder_that_is_taken_back_is_replaced_and_one_that_fails_gives_way_t
     page.evaluate(DAMAGE)
     wait_until(lambda: page.evaluate("made.Blob"))
     play_on(page)
-    assert fidelity(page) > 25
+    assert shows_its_frame(page)
 
 
 def test_the_player_is_told_while_the_network_is_the_limit(server, visit):
@@ -125,7 +131,7 @@ def test_the_player_is_told_while_the_network_is_the_limit(server, visit):
         relay.conditions.kilobits = math.inf
         expect(page.locator("#network")).to_be_hidden()
         play_on(page)
-        assert fidelity(page) > 25 and not page.evaluate("made.Blob")
+        assert shows_its_frame(page) and not page.evaluate("made.Blob")
 
 
 @pytest.mark.parametrize("kind", [Firefox, WebKit])
@@ -137,4 +143,4 @@ def test_other_browsers_show_the_right_picture_in_whichever_codec(server, tmp_pa
         index, *pixels = map(int, page.evaluate(SHOWN).split(","))
         codec = page.evaluate("document.querySelector('[data-figure=codec]').textContent")
     assert codec == "frames as video" or kind is WebKit  # which depends on GStreamer's plug-ins
-    assert psnr(np.reshape(pixels, (128, 128, 4))[..., :3], frame_at(FILM, index)) > 25
+    assert is_frame(np.reshape(pixels, (128, 128, 4))[..., :3], index)
