@@ -42,13 +42,13 @@ class Direction:
 
 
 class Relay(Cable):
-    def __init__(self, port, **conditions):
+    def __init__(self, port, listen=0, **conditions):
         self.conditions, self.bytes_down = Conditions(**conditions), 0
         self._ways = {
             "carries_up": Direction(self.conditions, is_down=False),
             "carries_down": Direction(self.conditions, is_down=True),
         }
-        super().__init__(port)
+        super().__init__(port, listen=listen)
         self.url = f"http://{self.address}/"
 
     def stall(self, seconds):
@@ -76,6 +76,7 @@ def _deliver(packets, sink):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Relays a loopback port as a slow line would.")
     parser.add_argument("port", type=int, help="the server's port for HTTP or for gRPC")
+    parser.add_argument("--listen", type=int, default=0, help="its own port; by default, any")
     parser.add_argument("--round-trip", type=float, default=0, help="in seconds")
     parser.add_argument("--jitter", type=float, default=0, help="in seconds, each way")
     parser.add_argument(

@@ -109,10 +109,10 @@ class RawSocket(_Raw):
 class Cable(contextlib.AbstractContextManager):
     """Forwards a loopback port, as `ssh -L` would, slowly if asked, until cut or silent."""
 
-    def __init__(self, port, megabits=None):
+    def __init__(self, port, megabits=None, listen=0):
         self._megabits = megabits
         self.target, self.carries_up, self.carries_down = port, True, True
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", listen))
         self.port = self._listener.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         self._ends = []

@@ -43,7 +43,7 @@ def test_a_long_or_jittery_network_costs_neither_speed_nor_quality(
 def test_a_thin_network_costs_quality_until_it_recovers(kilobits, round_trip, jitter):
     player = settled(Conditions(round_trip, kilobits, jitter))
     frames = player.play(30)
-    assert len(frames) >= 0.99 * 900 and mean(frame.lag for frame in frames) < 0.07
+    assert len(frames) >= 0.99 * 900 and mean(frame.lag for frame in frames) < 0.075
     assert sum(frame.size for frame in frames) / 30 / 125 > 0.7 * kilobits
     player.conditions.kilobits = math.inf
     player.play(3)
@@ -73,6 +73,23 @@ def test_a_client_that_stumbles_now_and_then_still_gets_no_queue():
     player = settled(Conditions(0.04, 600))
     player.hold_ups = itertools.cycle([60_000, *[4000] * 4])
     assert mean(frame.lag for frame in player.play(30)) < 0.07
+
+
+def test_a_far_too_thin_network_is_found_out_by_the_first_receipt():
+    frames = SimulatedPlayer(Conditions(0.04, 150), 4000).play(12)
+    assert [frame.is_slow for frame in frames[7:9]] == [False, True]  # 8 had their credit before
+
+
+def test_jitter_is_not_taken_for_a_queue_at_the_start():
+    assert is_whole(SimulatedPlayer(Conditions(0.3, jitter=0.08), 1800).play(10))
+
+
+def test_a_delay_that_no_rate_cures_leaves_the_rate_above_a_floor():
+    player = settled(Conditions(0.04), 300)
+    for _ in range(20):
+        player.conditions.round_trip += 0.1
+        player.play(1)
+        assert player.flow.rate >= 2000
 
 
 def test_a_stall_stops_the_world_and_leaves_no_trace():

@@ -7,6 +7,7 @@ from tests.footage import psnr, scrolling
 from worldserve import Description
 from worldserve.engine.encoding_cost import EncodingCost
 from worldserve.service.codecs import MOST_BITS_A_SECOND, Encoder
+from worldserve_client import requests
 from worldserve_client.decoding import BrokenVideoError, Decoder
 from worldserve_client.v1 import world_pb2 as pb
 
@@ -70,6 +71,18 @@ def test_adaptive_video_of_noise_stays_under_its_ceiling_and_blames_no_network()
     sizes = [len(encode(image)) for image in FILM // 2 + grain]
     assert np.mean(sizes[30:]) < 1.1 * MOST_BITS_A_SECOND / 8 / 30 < sizes[1]
     assert not encode.is_lowered
+
+
+@pytest.mark.parametrize("quality", [-1, 50.5, 101, "high"])
+def test_a_bad_quality_is_named(quality):
+    with pytest.raises(ValueError, match="quality is"):
+        requests.opening(codec="video", quality=quality)
+
+
+@pytest.mark.parametrize("action", [{"keys": ["forward"]}, ["forward"]])
+def test_a_bad_action_for_a_frame_is_named(action):
+    with pytest.raises(TypeError, match="FrameAction"):
+        requests.frame_actions([action], pb.World(takes_frame_actions=True))
 
 
 def test_encoding_may_take_half_of_the_cores():

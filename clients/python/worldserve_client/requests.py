@@ -55,6 +55,9 @@ def key_names(keys: Iterable[str]) -> list[str]:
 
 
 def frame_actions(actions: Iterable[FrameAction], world: pb.World) -> list[pb.FrameAction]:
+    actions = list(actions)
+    if not all(isinstance(each, tuple) and len(each) == 2 for each in actions):
+        raise TypeError("each of per_frame must be a FrameAction(keys, mouse)")
     messages = [
         pb.FrameAction(keys=key_names(keys), mouse_x=right, mouse_y=down)
         for keys, (right, down) in actions
@@ -88,12 +91,14 @@ def opening(
 ) -> pb.Open:
     if codec not in CODECS:
         raise ValueError(f"unknown codec {codec!r}: use one of {list(CODECS)}")
+    if quality not in range(101):
+        raise ValueError(f"quality is {quality!r}: use a whole number up to 100, or 0 for 90")
     if codec == "video" and not importlib.util.find_spec("av"):
         raise ModuleNotFoundError("video needs PyAV: install the client's `video` extra", name="av")
     return pb.Open(
         mode=pb.MODE_REALTIME if realtime else pb.MODE_LOCKSTEP,
         codec=CODECS[codec],
-        quality=quality,
+        quality=int(quality),
         start=start(**options),
         resumable=True,
         backups=backups,

@@ -18,23 +18,23 @@ def video_frames(path: str | Path, world: pb.World) -> list[NDArray[np.uint8]]:
     if not world.start_images:
         raise ValueError("this world cannot start from a video")
     span = (world.start_images - 1) / world.fps
-    recent: deque[av.VideoFrame] = deque()
+    recent: deque[tuple[float, av.VideoFrame]] = deque()  # each with its time
     try:
         with Path(path).open("rb") as file, av.open(file, "r") as container:
             for stream in container.streams.video[:1]:
                 for frame in container.decode(stream):
-                    if frame.pts is None:  # a bare stream has no clock
+                    if frame.time is None:  # a bare stream has no clock
                         raise ValueError(f"the frames of {path} have no times")
-                    recent.append(frame)
-                    while len(recent) > 1 and recent[1].time <= frame.time - span:
+                    recent.append((frame.time, frame))
+                    while len(recent) > 1 and recent[1][0] <= frame.time - span:
                         recent.popleft()
     except av.FFmpegError as error:
         raise ValueError(f"cannot read {path} as a video: {error.strerror}") from None
     if not recent:
         raise ValueError(f"{path} holds no video")
-    times = recent[-1].time - np.arange(world.start_images)[::-1] / world.fps
-    times = times[times > recent[0].time - 0.5 / world.fps]  # a short clip gives fewer
-    nearest = (min(recent, key=lambda frame: abs(frame.time - time)) for time in times)
+    times = recent[-1][0] - np.arange(world.start_images)[::-1] / world.fps
+    times = times[times > recent[0][0] - 0.5 / world.fps]  # a short clip gives fewer
+    nearest = (min(recent, key=lambda timed: abs(timed[0] - time))[1] for time in times)
     return [_fit(frame.to_image().rotate(frame.rotation, expand=True), world) for frame in nearest]
 
 

@@ -47,7 +47,7 @@ def load(
         rhythm = await tester.find_rhythm(target)
 
         async def trial(count: int) -> tester.Figures:
-            with options.progress(f"{count} players") as show:
+            with options.progress(f"{count} player{'s' * (count != 1)}") as show:
                 return await tester.run_trial(target, count, rhythm, plan, show)
 
         if find_capacity:
@@ -66,7 +66,8 @@ def load(
     options.print_figures(summary | shown if find_capacity and not json else summary, json)
     if doubtful := [t["sessions"] for t in trials if t["tester_was_bottleneck"]]:
         print(
-            f"The tester paused or filled its core at {doubtful} players, "
+            "The tester paused or filled its core in the trials of size "
+            f"{', '.join(map(str, doubtful))}, "
             "so some late frames may be its own.",
             file=sys.stderr,
         )

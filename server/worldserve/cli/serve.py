@@ -139,8 +139,9 @@ async def _run(
 
     def announce(engine: Engine) -> None:
         exempt_start_up_objects()
+        seats = engine.scheduler.realtime_capacity
         print(
-            f"Room for {engine.scheduler.realtime_capacity} real-time players in "
+            f"Room for {seats} real-time player{'s' * (seats != 1)} in "
             f"{engine.model.slots} slots; off the reference by {engine.reference_error:.1e}\n"
             f"gRPC at {join_address(settings.host, server.port)}\nPlay at {url}",
             flush=True,

@@ -10,6 +10,8 @@ from worldserve_client.v1 import world_pb2 as pb
 
 QUEUE_SECONDS = 0.025  # beyond the jitter: a longer queue means that we send too much
 USED_SHARE = 0.8  # of what the network was last seen to carry
+# Bytes a second. A delay that we did not cause would otherwise talk the rate down without end.
+LEAST_CAPACITY = 5000
 DRAIN_SECONDS, LEAST_SHARE = 0.5, 0.4  # the rate is lower still until the queue has gone
 # The rate grows by up to e to this power each second, and less just after a queue.
 GROWTH, CAUTION_SECONDS = 1.8, 0.7
@@ -22,7 +24,7 @@ HEADROOM = 2.0  # over what is in use, as a rate that was never tried may be far
 RELEASE_SECONDS = 10.0  # without a queue, after which there is no limit
 STUCK_SECONDS = 1.5  # a queue that lasts may be a longer route instead
 # The world is slowed if frames queue for this long, and arrive this many frame periods apart.
-SLOW_AFTER_SECONDS, SLOW_SPACING, SLOW_FOR_SECONDS = 0.7, 1.1, 1.5
+SLOW_AFTER_SECONDS, SLOW_SPACING, SLOW_FOR_SECONDS = 0.7, 1.25, 1.5
 OVERHEAD_WEIGHT = 0.05
 LEAST_PICTURE_SHARE, BACKUP_SHARE = 0.3, 0.25
 
@@ -113,10 +115,12 @@ class FlowControl:
 
     def _back_off(self, now: float) -> None:
         network = self.network
-        self._capacity = max(1.0, network.bytes_a_second)
+        self._capacity = max(LEAST_CAPACITY, network.bytes_a_second)
         self.rate = self._capacity * max(LEAST_SHARE, USED_SHARE - network.queue / DRAIN_SECONDS)
         self._queued_at, self._queued_since = now, min(self._queued_since, now)
-        has_lasted = self.is_slow or now - self._queued_since > SLOW_AFTER_SECONDS
+        has_lasted = (
+            self.is_slow or max(now - self._queued_since, network.queue) > SLOW_AFTER_SECONDS
+        )
         if has_lasted and network.spacing * self._description.fps > SLOW_SPACING:
             self._slow_at = now
 

@@ -74,7 +74,7 @@ def problem(error: WorldserveError, request_id: int = 0, input_id: int = 0) -> p
 
 def world(description: Description) -> pb.World:
     combinations = [pb.Combination(keys=keys) for keys in description.combinations]
-    return pb.World(**description.model_dump() | {"combinations": combinations})
+    return pb.World(**description.model_dump(exclude={"combinations"}), combinations=combinations)
 
 
 def fill_frame(frame: pb.Frame, drawn: Drawn, data: bytes) -> None:

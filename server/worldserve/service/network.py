@@ -13,6 +13,7 @@ from typing import NamedTuple
 from worldserve_client.v1 import world_pb2 as pb
 
 RECENT_SECONDS, FEWEST_RECENT = 0.2, 3  # the frames that a queue is judged by
+STALE_SECONDS = 1.0
 DRIFT = 0.0003  # between two clocks, at most
 MOST_UNANSWERED = 256  # far more than credit allows, unless the client sends no receipts
 JITTER_WEIGHT, MOST_JITTER_SECONDS = 0.02, 0.03
@@ -39,7 +40,7 @@ class Network:
         self._hold_ups: deque[float] = deque(maxlen=BUSY_RECEIPTS)  # seconds
         self._unanswered: deque[_Sent] = deque(maxlen=MOST_UNANSWERED)
         self._recent: deque[_Arrival] = deque(maxlen=MOST_UNANSWERED)
-        self._frames = self._bytes = 0
+        self._frames = self._bytes = self._falls = 0
         self._least_down = self._least_up = math.inf
         self._heard_at = 0.0
 
@@ -81,7 +82,9 @@ class Network:
     @property
     def queue(self) -> float:
         """Seconds that every recent frame has waited. Jitter holds up only some of them."""
-        return max(0, min(each.delay for each in self._recent) - self._least_down)
+        delays = [each.delay for each in self._recent]
+        is_oldest_stale = self._recent[-1].at - self._recent[0].at > STALE_SECONDS
+        return max(0, min(delays[is_oldest_stale:]) - self._least_down)
 
     @property
     def own_delay(self) -> float:
@@ -109,7 +112,8 @@ class Network:
         recent = self._recent
         if recent:  # only falls count, as a growing queue makes rises
             fall = min(max(0, recent[-1].delay - arrival.delay), MOST_JITTER_SECONDS)
-            self.jitter += JITTER_WEIGHT * (3 * fall - self.jitter)
+            self._falls += 1  # the first few count for more, or jitter would pass for a queue
+            self.jitter += max(JITTER_WEIGHT, 1 / self._falls) * (3 * fall - self.jitter)
         self._least_down = min(self._least_down, arrival.delay)
         recent.append(arrival)
         while len(recent) > FEWEST_RECENT and recent[0].at < arrival.at - RECENT_SECONDS:

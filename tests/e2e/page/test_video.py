@@ -134,6 +134,19 @@ def test_the_player_is_told_while_the_network_is_the_limit(server, visit):
         assert shows_its_frame(page) and not page.evaluate("made.Blob")
 
 
+def test_a_save_that_takes_long_to_come_is_not_taken_for_a_dead_connection(server, visit):
+    with Relay(port_of(server.url)) as relay:
+        page = visit(relay.url, script=COUNT)
+        in_state(page, "ready")
+        play_on(page)
+        decoders = page.evaluate("decoders.length")
+        with page.expect_download():
+            relay.stall(8)
+            page.evaluate("document.getElementById('save').click()")
+            expect(page.locator("#notice")).to_have_text("Saving…")
+        assert page.evaluate("decoders.length") == decoders  # a new stream would have its own
+
+
 @pytest.mark.parametrize("kind", [Firefox, WebKit])
 def test_other_browsers_show_the_right_picture_in_whichever_codec(server, tmp_path, kind):
     with kind.launch(tmp_path) as page:

@@ -393,8 +393,8 @@ export class WorldConnection {
 
   #expectAnswer() {
     if (this.#state !== State.OPEN) return;
-    const journal = this.#journal, awaitsCopy = journal.awaits("save") || journal.awaits("fork");
-    const isSlow = journal.awaits("restart") || (journal.paused && awaitsCopy);
+    const journal = this.#journal; // a save is one message, which a thin line takes long to bring
+    const isSlow = journal.awaits("restart") || journal.awaits("save") || (journal.paused && journal.awaits("fork"));
     this.#socket?.expectAnswer(isSlow ? SLOW_MS : this.#place.number ? LINE_SILENCE_MS : journal.paused ? 0 : this.#silenceMs);
   }
 }

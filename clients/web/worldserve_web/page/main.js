@@ -14,7 +14,7 @@ import { Score } from "./score.js";
 import { Screen } from "./screen.js";
 import { Setup } from "./setup.js";
 import { firstState, isAtHand, nextState, shown } from "./state.js";
-import { describe, element, notice, promptBox, render, showThrottling } from "./view.js";
+import { describe, element, isThrottled, notice, promptBox, render, showThrottling } from "./view.js";
 import { GAVE_WAY, YOUR_TURN, badFile } from "./words.js";
 
 const LAST_TAPS_MS = 500; // taps meant for the game that just ended do not start the next
@@ -59,7 +59,8 @@ function dispatch(event) {
     if (name === "playing") element("stage").scrollIntoView({ block: "nearest" });
     else if (before === "playing") controls.releaseAll(), document.exitPointerLock?.();
     if (name === "playing" && setup.origin.kind === "kept") setup.origin = { kind: "new" }; // it is news only once
-    if (name === "paused" || name === "over") saveForLater();
+    // On a thin line the save would hold up the next game for seconds, so the newest backup has to do.
+    if (name === "paused" || name === "over") isThrottled() && connection.lastStart?.save ? remember() : saveForLater();
   }
   refresh();
 }
@@ -298,7 +299,10 @@ async function load(file) {
 const fileName = (extension) => `${world?.name}-${painted.index}.${extension}`;
 
 async function save() {
-  const isOpen = state.link.name === "open", blob = isOpen ? await connection.save() : connection.lastStart?.save;
+  const isOpen = state.link.name === "open";
+  if (isOpen) notice("Saving…", true);
+  const blob = isOpen ? await connection.save() : connection.lastStart?.save;
+  if (isOpen) notice("");
   if (!blob) throw new Error("the server is out of reach, and has sent no backup of this game");
   download(new Blob([blob.slice()]), isOpen ? fileName("world") : `${world?.name}-backup.world`);
 }

@@ -82,6 +82,8 @@ export function showThrottling(throttled) {
   write("network", words.THROTTLED[throttled]);
 }
 
+export const isThrottled = () => Boolean(element("network").textContent);
+
 /** The prompt box. Its default value is what was last sent or shown, so anything else is a draft. */
 export const promptBox = {
   /** @returns {string} */
