@@ -1,5 +1,7 @@
 """One session's work as ONNX graphs, traced from the network: a denoising pass, and a push."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +14,7 @@ from worldserve.runtime.device import Runtime
 from worldserve.runtime.linear import Gelu, ServingLinear
 from worldserve.runtime.onnx.attention import shelve_and_attend
 from worldserve.runtime.onnx.graph import Graph
+from worldserve.runtime.onnx.precision import largest_weight
 from worldserve.runtime.onnx.program import Traced
 from worldserve.runtime.onnx.tracing import Tracer
 
@@ -50,7 +53,8 @@ class Graphs:
 
     @torch.no_grad()
     def denoising_pass(self, int8: bool) -> Traced:
-        graph = Graph(int8)
+        # The last layer's rounding would go straight into the pixels.
+        graph = Graph(int8, largest_weight(), exact=[cast(ServingLinear, self._network.out).weight])
         inputs = {"noisy": self._blank, "level": self._folded.levels[0][None]}
         if self.first_heads is not None:
             inputs |= zip(HEAD_NAMES, self.first_heads[0], strict=True)
@@ -75,7 +79,7 @@ class Graphs:
     @torch.no_grad()
     def push(self, int8: bool) -> Traced:
         """Its outputs are the shelves alone, so what follows the last of them is left out."""
-        graph, level = Graph(int8), self._config.context_noise
+        graph, level = Graph(int8, largest_weight()), self._config.context_noise
         given = self._declare(graph, slice(-1, None), {"frame": self._blank, "noise": self._blank})
         with Tracer(graph):
             noisy = mix(given["frame"], given["noise"], level)

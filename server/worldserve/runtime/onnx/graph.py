@@ -19,8 +19,9 @@ _LARGEST_INLINE_BYTES = 1024  # shape inference reads small constants from the m
 class Graph:
     """Names the tensors that pass through torch code. One that no node made is a constant."""
 
-    def __init__(self, int8: bool) -> None:
-        self.int8 = int8
+    def __init__(self, int8: bool, largest_weight: int = 63, exact: Iterable[Tensor] = ()) -> None:
+        """With `int8`, weights become whole numbers up to `largest_weight`, unless `exact`."""
+        self.int8, self.largest_weight, self.exact = int8, largest_weight, set(exact)
         self._names: dict[int, tuple[str, Tensor]] = {}  # holding a tensor keeps its id unique
         self._nodes: dict[str, onnx.NodeProto] = {}  # by each output's name, in running order
         self._constants: dict[str, NDArray[Any]] = {}

@@ -20,7 +20,6 @@ from worldserve.runtime.onnx.graph import CONTRIB, Graph, element_type
 Translation: TypeAlias = Callable[..., str | list[str]]
 TRANSLATIONS: dict[str, Translation] = {}  # by the name of torch's function or method
 _INT8_PRODUCT = "DynamicQuantizeMatMul"
-_WEIGHT_LIMIT = 63  # without VNNI, x86 adds pairs of products in 16 bits, which 127 would overflow
 
 
 class Tracer(TorchFunctionMode):
@@ -205,10 +204,11 @@ def _gelu(graph: Graph, result: Tensor, x: Tensor, approximate: str = "none") ->
 @translates("linear")
 def _linear(graph: Graph, result: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> str:
     """In 8 bits, each output channel has a scale, and all of `x` has one that it sets itself."""
-    if not graph.int8 or x.numel() == x.shape[-1]:  # one row is cheap, and may need its precision
+    is_one_row = x.numel() == x.shape[-1]  # which is cheap, and may need its precision
+    if not graph.int8 or is_one_row or weight in graph.exact:
         rows = graph.reshape(x, (x.numel() // x.shape[-1], x.shape[-1]))
         return graph.add("Reshape", graph.add("Gemm", rows, weight, bias, transB=1), result.shape)
-    scales = weight.abs().amax(dim=1).clamp(min=1e-30) / _WEIGHT_LIMIT
+    scales = weight.abs().amax(dim=1).clamp(min=1e-30) / graph.largest_weight
     whole = (weight / scales[:, None]).round().to(torch.int8)
     return _int8_product(graph, x, whole.T, scales, bias)
 
