@@ -1,4 +1,6 @@
 import json
+import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -253,6 +255,18 @@ def test_a_recording_without_rewards_or_endings_is_pointed_out(tmp_path):
     assert result.returncode == 0
     assert "learns no rewards" in result.stderr
     assert "will never end" in result.stderr
+
+
+def test_a_stopped_run_says_what_it_kept_and_where_it_resumes(tmp_path):
+    command = ["train", STORED / "recording", tmp_path, *QUICK, "--save-seconds", "0"]
+    with subprocess.Popen(
+        [*WORLDSERVE, *command, "--steps", "100000"], stderr=subprocess.PIPE, text=True
+    ) as process:
+        wait_until((tmp_path / "config.json").exists, 300)
+        process.send_signal(signal.SIGINT)
+        step = int(re.search(r"to resume at step (\d+)", process.communicate()[1])[1])
+    resumed = run(*command, "--steps", step + 20).stderr
+    assert step <= int(re.search(r"resuming at step (\d+)", resumed)[1]) <= step + 10
 
 
 def test_a_state_of_a_later_version_is_refused_and_kept(tmp_path):

@@ -111,7 +111,8 @@ export class Score {
     if (names.length) this.#names = names.sort((a, b) => a.localeCompare(b));
     /** @type {[string, number | undefined][]} */
     const rows = this.#names.map((name) => [name, info[name]]);
-    if (this.#hasRewards || hasOwn) rows.unshift([this.#hasRewards ? "total reward" : "frames survived", this.#counted]);
+    // A game's first picture does not yet tell whether it gives rewards.
+    if (this.#hasRewards || (hasOwn && index > 0)) rows.unshift([this.#hasRewards ? "total reward" : "frames survived", this.#counted]);
     numbers.replaceChildren(...rows.map(([name, value]) => {
       const row = document.createElement("div");
       row.appendChild(document.createElement("dt")).textContent = name;

@@ -2,6 +2,8 @@
 
 import logging
 import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -34,6 +36,20 @@ def _warn_of_missing_outputs(config: PixelConfig) -> None:
         log.warning("this world learns from no game that ends, so its own games will never end")
 
 
+@contextmanager
+def _telling_what_is_kept(run: Run) -> Iterator[None]:
+    if run.leads and run.saved_step:
+        log.warning("resuming at step %d", run.saved_step)
+    try:
+        yield
+    except KeyboardInterrupt:
+        if run.leads and run.saved_step:
+            log.warning("stopped: repeat the command to resume at step %d", run.saved_step)
+        elif run.leads:
+            log.warning("stopped before the first checkpoint, so nothing was saved")
+        raise
+
+
 def train(request: TrainRequest) -> Figures | None:
     runtime = Runtime.choose(join_torchrun(request.device), compile=request.compile)
     torch.set_flush_denormal(True)  # closed gates make them, and some CPUs are very slow at them
@@ -52,7 +68,7 @@ def train(request: TrainRequest) -> Figures | None:
     if run.leads and not recipe.readout_frames:
         _warn_of_missing_outputs(run.config)
     reports = []
-    with request.progress(not run.leads) as show:
+    with _telling_what_is_kept(run), request.progress(not run.leads) as show:
         for report in run.train(request.minutes, request.save_seconds):
             reports.append(report)
             show(

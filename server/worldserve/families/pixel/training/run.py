@@ -116,6 +116,7 @@ class Run:
         self.leads = not distributed.is_initialized() or distributed.get_rank() == 0
         if state:
             self._resume(state)
+        self.saved_step = self._trainer.position.step
 
     def train(self, minutes: float | None, save_seconds: float) -> Iterator[Report]:
         """Train to the recipe's last step, or fit the whole schedule into `minutes`."""
@@ -168,6 +169,7 @@ class Run:
         run = {"history": history, "recipe": recipe, "steps": self._recipe.steps}
         torch.save(self._identity | self._trainer.state_dict() | run, state)
         write_atomically(self._folder / STATE_FILE, state.getvalue())
+        self.saved_step = self._trainer.position.step
         self._write_checkpoint()
 
     def _write_checkpoint(self) -> None:
