@@ -21,7 +21,7 @@ from worldserve.runtime.device import Runtime
 # What to record, the minutes of training, and the flags of `eval`.
 GAMES = {
     "lake": (
-        "--env FrozenLake-v1 --env-arg is_slippery=false --size 64 --frames 10000",
+        "--env FrozenLake-v1 --env-arg is_slippery=false --size 64 --frames 30000 --game-frames 40",
         10,
         "--games 100 --frames 50 --decisions 32",
     ),
