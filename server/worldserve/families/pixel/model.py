@@ -31,7 +31,7 @@ class PixelModel(PixelSessions):
     ) -> None:
         config, sizes = checkpoint.config, checkpoint.config.network
         super().__init__(checkpoint, runtime, noise_table)
-        self._runtimes = runners.runtimes_to_try(runtime, frame_flops(config))
+        self._runtimes = runners.runtimes_to_try(runtime, config)
         largest = max(shelf_shape(sizes).bytes(each.shelf_dtype) for each in self._runtimes)
         self.slots = runtime.fit_slots(largest, slots)
         self.max_batch = min(self.slots, config.largest_batch(runtime.on_gpu))

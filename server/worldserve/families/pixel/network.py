@@ -42,7 +42,7 @@ def attend_briefly(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) 
     if q.is_cuda or not q.requires_grad:
         return functional.scaled_dot_product_attention(q, k, v, bias)
     # In bf16, the backward pass of a CPU's fused kernel takes seven times as long as this one's.
-    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    scores: Tensor = (q * q.shape[-1] ** -0.5) @ k.mT
     return (scores if bias is None else scores + bias).softmax(-1) @ v
 
 

@@ -7,7 +7,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from worldserve.families.pixel.baselines import frame_flops
 from worldserve.families.pixel.checkpoint import Checkpoint
+from worldserve.families.pixel.config import PixelConfig
 from worldserve.families.pixel.folded import FoldedNetwork
 from worldserve.families.pixel.runner import BatchRow, ModelRunner
 from worldserve.runtime.device import Runtime
@@ -31,7 +33,7 @@ class Runner(Protocol):
     def push(self) -> None: ...
 
 
-def runtimes_to_try(runtime: Runtime, frame_flops: float) -> list[Runtime]:
+def runtimes_to_try(runtime: Runtime, config: PixelConfig) -> list[Runtime]:
     """The fastest first. Only 8 bits may prove too coarse for a network, and give way."""
     if not runtime.onnx:
         return [runtime]
@@ -39,7 +41,7 @@ def runtimes_to_try(runtime: Runtime, frame_flops: float) -> list[Runtime]:
 
     wide = replace(runtime, dtype=torch.float32, compile=False, int8=False)
     # ONNX Runtime has no bf16 on a CPU.
-    wants_bf16 = runtime.dtype != torch.float32 and frame_flops >= LEAST_BF16_FLOPS
+    wants_bf16 = runtime.dtype != torch.float32 and frame_flops(config) >= LEAST_BF16_FLOPS
     usual = replace(runtime, onnx=False, int8=False) if wants_bf16 else wide
     return [replace(wide, int8=True), usual] if runtime.int8 and int8_is_faster() else [usual]
 

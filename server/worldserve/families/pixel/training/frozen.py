@@ -77,5 +77,5 @@ class FrozenStreams:
         sizes = sizes.model_copy(update={"outputs": (stream,)})
         config = self._config.model_copy(update={"network": sizes})
         checkpoint = Checkpoint(config, network, torch.empty(0), torch.empty(0))
-        runtime = runners.runtimes_to_try(self._runtime)[0]
+        runtime = runners.runtimes_to_try(self._runtime, config)[0]
         return runners.make_runner(checkpoint, runtime, 1, 1, noise.noise)
