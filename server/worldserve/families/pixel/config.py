@@ -13,6 +13,7 @@ from worldserve.worlds.flappy import FLAPPY
 
 # Past these, a larger batch draws frames no faster.
 CPU_BATCH_TOKENS, GPU_BATCH_TOKENS, LARGEST_BATCH = 768, 8192, 32
+SAVED_FRAMES_BYTES = 7 << 20  # a server takes saves of 8 MiB
 
 
 class Output(Settings):
@@ -48,6 +49,9 @@ class NetworkConfig(Settings):
     gated: bool = False  # paint over the background, only in the pixels that a gate opens
     die_faces: NonNegativeInt = 0  # faces of the die that decides what is new; 0 for no die
     stacked: bool = False  # take the past frames as input, in place of a KV cache
+    history: NonNegativeInt = 0  # past frames that the queries read; 0 for none
+    queries: PositiveInt = 16  # learned tokens that carry the history to the frame
+    querying_blocks: PositiveInt = 2  # the first blocks, in which they read it
     controls: NonNegativeInt = 0  # keys and axes that come as a vector; 0 for numbered actions
     outputs: tuple[Output, ...] = ()
     time_base: PositiveFloat = 10_000.0
@@ -67,6 +71,19 @@ class NetworkConfig(Settings):
             raise ValueError("a gated network must predict the frame")
         if self.stacked and (self.gated or self.centred):
             raise ValueError("a stacked network has gates of its own, and is not gated or centred")
+        if self.history and not self.stacked:
+            raise ValueError("only a stacked network can have a history")
+        if 0 < self.history <= self.memory:
+            raise ValueError(f"history must be longer than memory ({self.memory}), or 0")
+        if self.history and self.querying_blocks >= self.depth:
+            raise ValueError(
+                f"querying_blocks ({self.querying_blocks}) must be less than depth ({self.depth}), "
+                "so that a later block passes on what the queries found"
+            )
+        if self.history and self.span > (most := SAVED_FRAMES_BYTES // (3 * self.size**2)):
+            raise ValueError(
+                f"the history has {self.history} frames, and a save holds {most} of this size"
+            )
         states = [output.is_state for output in self.outputs]
         if states != sorted(states, reverse=True):
             raise ValueError("the continuous numbers must come first among the outputs")
@@ -80,6 +97,16 @@ class NetworkConfig(Settings):
     def side(self) -> int:
         """Patches in a row."""
         return math.ceil(self.size / self.patch)
+
+    @property
+    def groups(self) -> int:
+        """Squares of 2 x 2 patches in a row, which are the tokens of a stacked network's blocks."""
+        return (self.side + 1) // 2
+
+    @property
+    def span(self) -> int:
+        """All the past frames that bear on the next."""
+        return max(self.memory, self.history)
 
     @property
     def tokens(self) -> int:

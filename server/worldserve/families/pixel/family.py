@@ -20,11 +20,9 @@ class PixelFamily(Family[PixelConfig]):
     def load(
         self, config: PixelConfig, folder: Path | None, runtime: Runtime, slots: int | None
     ) -> SlotModel:
-        from worldserve.families.pixel.model import PixelModel
-        from worldserve.families.pixel.stacked_model import StackedModel
+        from worldserve.families.pixel.serving import model_for
 
-        kind = StackedModel if config.network.stacked else PixelModel
-        return kind(Checkpoint.of(config, folder), runtime, slots)
+        return model_for(Checkpoint.of(config, folder), runtime, slots)
 
     def largest_batch(self, config: PixelConfig, runtime: Runtime) -> int:
         return config.largest_batch(runtime.on_gpu)

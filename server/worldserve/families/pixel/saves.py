@@ -100,7 +100,7 @@ def read_save(blob: bytes, checkpoint: Checkpoint) -> Save:
         raise BadInputError("the save holds axes that this world does not have")
     if not 0 <= actions.min() <= actions.max() < config.world.action_count:
         raise BadInputError("the save holds actions that this world does not have")
-    kept = slice(-config.network.memory, None)
+    kept = slice(-config.network.span, None)
     # Copied, or a world would hold on to all of a long save.
     return Save(header, list(zip(frames[kept].copy(), actions[kept].tolist(), strict=True)))
 

@@ -70,7 +70,7 @@ class PixelSessions(SlotModel):
             height=sizes.size,
             aspect=config.world.aspect,
             fps=config.world.fps,
-            start_images=sizes.memory,
+            start_images=sizes.span,
             info=sizes.info_names,
             **config.world.controls(),
         )
@@ -110,7 +110,7 @@ class PixelSessions(SlotModel):
         return saves.Save(header, [(frame, move.action) for frame, move in world.recent])
 
     def _begin(self, start: Start) -> Session:
-        checkpoint, memory, outputs = self._checkpoint, self._sizes.memory, self._sizes.outputs
+        checkpoint, memory, outputs = self._checkpoint, self._sizes.span, self._sizes.outputs
         at_rest = self._move(Action())
         if start.save is not None:
             save = saves.read_save(start.save, checkpoint)

@@ -5,6 +5,7 @@ find out how to fetch the past through attention. Convolutions over the patches 
 and transformer blocks over groups of 2 x 2 patches see the whole frame.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,8 @@ from torch.nn import functional
 
 from worldserve.families.pixel.config import NetworkConfig
 from worldserve.families.pixel.frames import to_images, to_tokens
-from worldserve.families.pixel.network import Block, Modules, Readout, attend_briefly
+from worldserve.families.pixel.history import History, attend_with_queries, key_value_layer
+from worldserve.families.pixel.network import Attend, Block, Modules, Readout, attend_briefly
 
 LONGEST_WAIT = 32  # frames
 
@@ -27,6 +29,7 @@ class Past(NamedTuple):
     # [B]: frames since the game began or gave an unusual reward. It times pauses that show nothing.
     waited: Tensor
     faces: Tensor  # [B]
+    history: History | None = None  # where the network has one
 
 
 class Drawn(NamedTuple):
@@ -55,6 +58,14 @@ def _attend(_block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return attend_briefly(q, k, v).transpose(1, 2)
 
 
+def _grouped(grid: Tensor) -> Tensor:
+    """[B, side, side, C] to squares of 2 x 2, [B, G, 4C]."""
+    if grid.shape[1] % 2:
+        grid = functional.pad(grid, (0, 0, 0, 1, 0, 1))
+    groups = grid.shape[1] // 2
+    return grid.reshape(len(grid), groups, 2, groups, -1).transpose(2, 3).flatten(3).flatten(1, 2)
+
+
 class StackedNetwork(nn.Module):
     background: Tensor  # [T, P]: the training data's median frame
     gain: Tensor  # []: brings differences from the background to a variance of about 1
@@ -62,7 +73,7 @@ class StackedNetwork(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         width, channels = config.width, config.width // 2
-        self.config, self._groups = config, (config.side + 1) // 2
+        self.config, self._groups = config, config.groups
         self._states = sum(output.is_state for output in config.outputs)
         self.embed = nn.Linear(config.memory * config.patch_values, channels)
         self.inputs = nn.Linear(config.memory * config.controls + self._states + 1, width)
@@ -80,6 +91,8 @@ class StackedNetwork(nn.Module):
         if config.outputs:
             self.readout = Readout(config, self._groups**2)
             self.direct = nn.Linear(width, config.readings)
+        if config.history:
+            self.queries = nn.Parameter(torch.randn(config.queries, width) * 0.02)
         self.register_buffer("background", torch.zeros(config.tokens, config.patch_values))
         self.register_buffer("gain", torch.ones(()))
 
@@ -92,6 +105,36 @@ class StackedNetwork(nn.Module):
     def images(self, tokens: Tensor) -> Tensor:
         size = self.config.size
         return to_images(tokens.clamp(-1, 1), self.config.patch)[..., :size, :size, :]
+
+    def history_encoder(self) -> Callable[[Tensor], Tensor]:
+        """Tokens [W, F, T, P] to their keys and values, with the weights as they are now.
+
+        A frame enters as the window's newest does, and no other frame bears on it.
+        """
+        as_newest = self.embed.weight[:, -self.config.patch_values :] * self.gain
+        keys_and_values = key_value_layer(self.blocks.all()[: self.config.querying_blocks])
+
+        def encode(frames: Tensor) -> Tensor:
+            moving = frames.flatten(0, 1) - self.background
+            fine = functional.linear(moving, as_newest, self.embed.bias)
+            x = self.down(_grouped(fine.unflatten(1, (self.config.side, -1)))) + self.pos_s
+            return keys_and_values(x.unflatten(0, frames.shape[:2]))
+
+        return encode
+
+    def _transform(self, x: Tensor, condition: Tensor, history: History | None) -> Tensor:
+        attend: Attend = _attend
+        if history:
+            bias, frames, held = history
+            held = held if frames is None else self.history_encoder()(frames)
+            assert held is not None
+            attend = attend_with_queries(held, bias, self.config)
+            x = torch.cat([x, self.queries.expand(len(x), -1, -1)], dim=1)
+        for number, block in enumerate(self.blocks.all()):
+            modulation = block.ada(condition)
+            attended = attend(number, *block.split_heads(block.project(x, modulation)))
+            x = block.after_attention(x[:, : attended.shape[1]], attended, modulation)
+        return x
 
     def forward(self, past: Past) -> Drawn:
         side, groups = self.config.side, self._groups
@@ -106,13 +149,10 @@ class StackedNetwork(nn.Module):
             moving.transpose(1, 2).flatten(2), self.embed.weight * self.gain, self.embed.bias
         )
         fine = self.near[0]((fine + self.steer(condition)).unflatten(1, (side, side)))
-        even = functional.pad(fine, (0, 0, 0, 1, 0, 1)) if side % 2 else fine
-        grouped = even.reshape(-1, groups, 2, groups, 2 * fine.shape[-1]).transpose(2, 3)
-        x = self.down(grouped.flatten(3).flatten(1, 2)) + self.pos_s
-        for number, block in enumerate(self.blocks.all()):
-            x = block(x, condition, _attend, number)
-        spread = self.up(functional.layer_norm(x, x.shape[-1:])).view(grouped.shape).transpose(2, 3)
-        fine = self.near[1](fine + spread.reshape(even.shape)[:, :side, :side]).flatten(1, 2)
+        x = self._transform(self.down(_grouped(fine)) + self.pos_s, condition, past.history)
+        spread = self.up(functional.layer_norm(x, x.shape[-1:])).view(len(x), groups, groups, 2, -1)
+        spread = spread.transpose(2, 3).reshape(len(x), 2 * groups, 2 * groups, -1)
+        fine = self.near[1](fine + spread[:, :side, :side]).flatten(1, 2)
 
         # Each pixel keeps some of the last frame and takes some new paint, over the background.
         gates = self.gate(fine).float()
@@ -129,7 +169,13 @@ class StackedNetwork(nn.Module):
 
 def stacked_flops(config: NetworkConfig) -> float:
     """The products in drawing one frame."""
-    width, channels, groups = config.width, config.width // 2, ((config.side + 1) // 2) ** 2
+    width, channels, groups = config.width, config.width // 2, config.groups**2
     patch = channels * ((config.memory + 5 / 3) * config.patch_values + 20 * channels)
     group = width * (8 * channels + config.depth * (12 * width + 2 * groups))
-    return 2.0 * (config.tokens * patch + groups * group)
+    total = config.tokens * patch + groups * group
+    if config.history:
+        kept = 4 * channels * (config.patch_values + width) + 3 * width**2 * config.querying_blocks
+        reading = 2 * config.history * groups * config.querying_blocks
+        query = width * (config.depth * (12 * width + 4 * groups) + reading)
+        total += groups * kept + config.queries * query
+    return 2.0 * total

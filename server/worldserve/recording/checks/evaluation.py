@@ -11,6 +11,7 @@ from worldserve.recording.checks import replays
 from worldserve.recording.checks.findings import Findings, Row, side_by_side
 from worldserve.recording.checks.lengths import game_lengths
 from worldserve.recording.checks.ranking import Reference, action_ranking, decision_points
+from worldserve.recording.checks.revisits import revisit_score
 from worldserve.recording.dreams import CHECK_SEED, Dreamer
 from worldserve.recording.episodes import Episode
 from worldserve.recording.game import Game
@@ -29,6 +30,7 @@ def against_recording(dreamer: Dreamer, games: Sequence[Episode]) -> Findings:
         partial(replays.errors_ahead, ahead=1),
         partial(replays.errors_ahead, ahead=replays.FAR_AHEAD),
         replays.keys_matter,
+        revisit_score,
     ]
     if not dreamer.rules.ending:  # a rule of colours ends a game some frames late, by design
         checks += [replays.rare_events, replays.whole_games]

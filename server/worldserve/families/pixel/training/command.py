@@ -85,7 +85,8 @@ def train(request: TrainRequest) -> Figures | None:
     sizes = recipe.network
     figures: Figures = {
         "network": f"{'stacked' if sizes.stacked else 'cached'}, {sizes.depth} blocks of width "
-        f"{sizes.width}, patches of {sizes.patch} px",
+        f"{sizes.width}, patches of {sizes.patch} px"
+        + (f", a history of {sizes.history} frames" if sizes.history else ""),
         "outputs": ", ".join(output.name for output in run.config.network.outputs) or None,
         "batch": recipe.batch,
         "steps": reports[-1].step,

@@ -37,6 +37,13 @@ class Windows:
     is_real: Tensor  # bool [B, W]: the others repeat the first or the last frame of their game
     ends_rare: Tensor  # bool [B]
 
+    def slide(self, first: int, length: int) -> "Windows":
+        """Every window of this length within each of these, from its frame `first` on."""
+        *columns, ends_rare = vars(self).values()
+        parts = [each[:, first:].unfold(1, length, 1).movedim(-1, 2) for each in columns]
+        ends_rare = ends_rare.repeat_interleave(parts[0].shape[1])
+        return Windows(*(part.flatten(0, 1) for part in parts), ends_rare)  # type: ignore[call-arg]
+
 
 class _Piece(NamedTuple):
     game: Episode | StoredGame
@@ -71,7 +78,7 @@ class WindowSampler:
         self._pieces = [_Piece(each, 0, len(each)) for each in games]
         self.frames_in_all = self.frames_held = sum(map(len, games))
         if self.frames_held > (room := most_bytes // (3 * config.network.size**2)):
-            overlap = max(window, config.network.memory, LONGEST_WAIT * config.network.stacked)
+            overlap = max(window, config.network.span, LONGEST_WAIT * config.network.stacked)
             length = max(overlap, min(room // FEWEST_PIECES, LONGEST_PIECE))
             self._pieces = [
                 _Piece(each, max(0, at - overlap), min(at + length, len(each)), min(at, overlap))

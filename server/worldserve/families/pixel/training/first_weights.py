@@ -13,6 +13,7 @@ from worldserve.families.pixel.training.recipes import Recipe
 
 OPEN_GATE = 2.5  # before the sigmoid
 LARGEST_GAIN = 16
+SHARPNESS = 2  # of attention, which has to pick a few tokens out of a long history
 # These depend on the game's controls and outputs, and begin afresh where the game is another.
 _OF_THE_GAME = ("act.", "steer.0.", "inputs.", "die.")
 _OF_THE_OUTPUTS = ("readout.", "direct.")
@@ -72,6 +73,19 @@ def _prepare_stacked(network: StackedNetwork, survey: Tensor) -> None:
     network.inputs.weight.normal_(std=0.4)  # so that the keys are heard from the first step
     network.waited.weight.mul_(0.1)
     network.die.weight.mul_(0.1)
+    if network.config.history:
+        _prepare_queries(network)
+
+
+def _prepare_queries(network: StackedNetwork) -> None:
+    """Each begins as a place in the frame, and like attends to like, so the way there is open."""
+    places = torch.linspace(0, len(network.pos_s) - 1, network.config.queries).round().long()
+    network.queries.copy_(network.pos_s[places])
+    for block in network.blocks.all():
+        queries, keys, values = block.qkv.get_parameter("weight").chunk(3)
+        keys.copy_(nn.init.orthogonal_(queries))
+        block.qn.weight.fill_(SHARPNESS)
+        block.proj.get_parameter("weight").copy_(nn.init.orthogonal_(values).T)
 
 
 def _take_over(network: AnyNetwork, source: AnyNetwork) -> None:

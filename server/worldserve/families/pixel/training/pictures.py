@@ -15,7 +15,7 @@ from worldserve.families.pixel.checkpoint import Checkpoint
 from worldserve.families.pixel.controls import encode_controls
 from worldserve.families.pixel.frames import to_images, to_tokens
 from worldserve.families.pixel.plain import PlainStreamer
-from worldserve.families.pixel.stacked_model import StackedModel
+from worldserve.families.pixel.serving import model_for
 from worldserve.files import write_atomically
 from worldserve.model.interface import Image, Start
 from worldserve.recording.episodes import Episode, StoredGame
@@ -63,7 +63,7 @@ def draw_rollout(
 
 
 def _stacked_rollout(checkpoint: Checkpoint, real: Episode, device: torch.device) -> Image:
-    model, rules = StackedModel(checkpoint, Runtime(device), 1), checkpoint.config.world
+    model, rules = model_for(checkpoint, Runtime(device), 1), checkpoint.config.world
     pictures = [model.open(0, Start(images=(real.frames[0],)))[1]]
     for number, axes in zip(real.actions[1:].tolist(), real.axes[1:], strict=True):
         (result,) = model.advance([0], [rules.action(number, axes)])

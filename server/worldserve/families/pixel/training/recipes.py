@@ -32,6 +32,8 @@ class Stage(Settings):
     from_average: bool = False  # begin from the averaged weights
     redraw: Redraw | None = None
     rollout: PositiveInt = 1  # frames that a stacked network draws in a row
+    # Of windows, which are blanked, so that a network with a history has to draw from that.
+    blind_share: float = Field(default=0, ge=0, le=1)
     motion_weight: NonNegativeFloat = 0  # extra loss in the pixels that have just changed
     player_weight: NonNegativeFloat = 0  # extra loss around the pixels of the player's colour
     rare_share: float = Field(default=0, ge=0, le=1)  # of windows, chosen to end in a rare frame
@@ -64,6 +66,8 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _suits_its_network(self) -> Self:
+        if not self.network.history and any(stage.blind_share for stage in self.stages):
+            raise ValueError("a blind_share needs a network with a history")
         if self.network.stacked:
             if self.passes > 1 or self.readout_frames or any(s.redraw for s in self.stages):
                 raise ValueError(
@@ -154,8 +158,22 @@ def _stacked(patch: int, width: int, depth: int, steps: int, batch: int, rate: f
     )
 
 
+_SMALL = _stacked(patch=8, width=64, depth=2, steps=10_000, batch=32, rate=5e-3)
+# With its window in sight, a network learns to shut the history out before it finds any use for it.
+_BLIND = Stage(share=0.15, rate=5e-3, warm_up=30, blind_share=1)
+_HISTORY = _SMALL.model_copy(
+    update={
+        "network": _SMALL.network.model_copy(update={"patch": 16, "depth": 4, "history": 32}),
+        "steps": 5_000,
+        "batch": 64,
+        "stages": (_BLIND, Stage(share=0.85, rate=5e-3, warm_up=1, blind_share=0.5)),
+        "position_std": 0.5,
+    }
+)
+
 RECIPES = {
-    "small": _stacked(patch=8, width=64, depth=2, steps=10_000, batch=32, rate=5e-3),
+    "small": _SMALL,
+    "history": _HISTORY,
     "medium": _stacked(patch=8, width=128, depth=4, steps=30_000, batch=32, rate=3e-3),
     "large": _stacked(patch=4, width=256, depth=6, steps=50_000, batch=64, rate=2e-3),
     "flappy-base": Recipe(

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from worldserve.families.pixel.config import PixelConfig
+from worldserve.families.pixel.history import History, age_bias
 from worldserve.families.pixel.stacked import LONGEST_WAIT, Past, StackedNetwork
-from worldserve.families.pixel.training.data import WindowSampler
+from worldserve.families.pixel.training.data import Windows, WindowSampler
 from worldserve.families.pixel.training.objective import moved, normal, uniform, weighted_error
 from worldserve.families.pixel.training.recipes import Recipe, Stage
 from worldserve.families.pixel.training.targets import outputs_loss
@@ -14,6 +15,7 @@ from worldserve.families.pixel.training.targets import outputs_loss
 FROM_IMAGES_SHARE = 0.2  # of windows, which begin as a client's images do: with no numbers known
 GATE_WEIGHT = 0.1
 STATE_NOISE = 0.05  # at most, in standard deviations; it teaches the numbers to follow the picture
+RUN_FRAMES = 8  # in a row, each the start of a rollout, which share the cost of one history
 
 
 class Rollouts:
@@ -30,10 +32,16 @@ class Rollouts:
         rng: torch.Generator,
     ) -> Tensor:
         memory, outputs, average = self._sizes.memory, self._sizes.outputs, self._average
-        count = -(-self._recipe.batch // stage.rollout)
-        windows = data.sample(count, stage.rare_share, rng, range(-memory, stage.rollout))
-        real = average.tokens(windows.frames)
+        run = RUN_FRAMES if self._sizes.history else 1
+        count = -(-self._recipe.batch // (run * stage.rollout))
+        offsets = range(-self._sizes.span, run - 1 + stage.rollout)
+        whole = data.sample(count, stage.rare_share, rng, offsets)
+        windows = whole.slide(self._sizes.span - memory, memory + stage.rollout)
+        count, real = len(windows.frames), average.tokens(windows.frames)
         past, waited = real[:, :memory], windows.waited[:, memory - 1 :]
+        if stage.blind_share:
+            is_blind = uniform((count, 1, 1, 1), rng) < stage.blind_share
+            past = torch.where(is_blind, average.background, past)
         state = windows.targets[:, memory - 1, : self._states]
         state = state + STATE_NOISE * uniform((count, 1), rng) ** 2 * normal(state.shape, rng)
         from_images = uniform((count, 1), rng) < FROM_IMAGES_SHARE
@@ -46,7 +54,8 @@ class Rollouts:
         losses = []
         for step, at in enumerate(range(memory, memory + stage.rollout)):
             controls = windows.controls[:, step + 1 : at + 1]
-            given = Past(past, controls, state, waited[:, step], windows.faces[:, at])
+            history = self._history(whole, step) if self._sizes.history else None
+            given = Past(past, controls, state, waited[:, step], windows.faces[:, at], history)
             drawn, readings, painting = network(given)
             is_real = windows.is_real[:, at, None]
             changed = moved(real[:, at], real[:, at - 1]) & is_real[..., None]
@@ -63,3 +72,13 @@ class Rollouts:
             past = torch.cat([past[:, 1:], drawn.detach().clamp(-1, 1)[:, None]], dim=1)
             state = readings.detach()[:, : self._states]
         return torch.stack(losses).mean()
+
+    def _history(self, whole: Windows, step: int) -> History:
+        """The real frames before each start of the run. They hide what a rollout has drawn."""
+        length, device = self._sizes.history, whole.frames.device
+        held = length + RUN_FRAMES - 1
+        ages = length + torch.arange(RUN_FRAMES, device=device)[:, None]
+        ages = ages - torch.arange(held, device=device)
+        is_seen = (ages > 0) & whole.is_real[:, None, :held]
+        bias = age_bias((ages + step) * is_seen, self._sizes)
+        return History(bias, self._average.tokens(whole.frames[:, :held]))
