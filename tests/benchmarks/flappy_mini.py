@@ -1,9 +1,10 @@
-"""Figures for flappy-mini that no command prints: `python -m tests.benchmarks.flappy_mini`."""
+"""Figures for flappy-mini that no command prints: `python -m tests.benchmarks.flappy_mini [PART]`."""
 
 import asyncio
 import json
 import os
 import statistics
+import sys
 import tempfile
 import time
 
@@ -16,7 +17,7 @@ from worldserve.model.interface import Action
 from worldserve.model.registry import load_model
 from worldserve.model.timing import open_copies, time_step
 from worldserve.runtime.device import Runtime, leave_cores_free
-from worldserve_client import AsyncClient, Client, ServerFullError
+from worldserve_client import AsyncClient, ServerFullError
 from worldserve_client.gym import WorldVectorEnv
 
 
@@ -28,7 +29,7 @@ def on_time(server, players):
             "--sessions",
             players,
             "--seconds",
-            10,
+            15,
             "--json",
             "--report",
             folder,
@@ -93,28 +94,6 @@ def vector_share(server, model):
     return {"batch": batch, "share_of_engine": statistics.median(shares)}
 
 
-def restore_error(server):
-    """Of 255, between a world and its restored save, on the same keys."""
-    errors = []
-    with Client(server.address) as client:
-        for seed in range(8):
-            with client.open(seed=seed, codec="raw") as world:
-                for number in range(10):
-                    world.step(["flap"] * (number == 9))
-                with client.open(restore=world.save(), codec="raw") as copy:
-                    keys = [["flap"] * (number % 18 == 17) for number in range(30)]
-                    errors.append(
-                        [
-                            np.abs(world.step(k).image.astype(int) - copy.step(k).image).mean()
-                            for k in keys
-                        ]
-                    )
-    return {
-        "first_frame": np.mean(errors, axis=0)[0],
-        "thirtieth_frame": np.mean(errors, axis=0)[-1],
-    }
-
-
 def long_life():
     """A tiny network, for speed: nothing that could grow depends on its size."""
     model, marks = load_model("random:tiny", Runtime(torch.device("cpu")), 2), {}
@@ -134,19 +113,44 @@ def long_life():
     }
 
 
-if __name__ == "__main__":
+def starts():
+    """The first has no compile cache, and no bytecode for worldserve or its libraries."""
+    with tempfile.TemporaryDirectory() as folder:
+        empty = {"TORCHINDUCTOR_CACHE_DIR": folder, "PYTHONPYCACHEPREFIX": folder}
+        for name in ("first", "second"):
+            began = time.monotonic()
+            with serve("--device", "cpu", env=empty):
+                print({f"{name}_start_seconds": time.monotonic() - began})
+
+
+def players():
+    with serve("--device", "cpu") as server:
+        seats = int(server.metric("worldserve_realtime_capacity"))
+        for count in sorted({min(3, seats), min(6, seats), seats}):
+            print({"seats": seats} | on_time(server, count), flush=True)
+
+
+def overload():
     leave_cores_free(None)
     mini = load_model("flappy-mini", Runtime.choose("cpu"), None)
-    mini.warm_up()  # also fills the compile cache, so that what follows is a second start
+    mini.warm_up()
     open_copies(mini)
-    started = time.monotonic()
     with serve("--device", "cpu") as server:
-        print({"second_start_seconds": time.monotonic() - started})
-        for players in (2, 4):
-            print(on_time(server, players))
-        print(asyncio.run(under_siege(server, 4)))
-        print(vector_share(server, mini), restore_error(server), sep="\n", flush=True)
+        print(vector_share(server, mini))
+        seats = int(server.metric("worldserve_realtime_capacity"))
+        print(asyncio.run(under_siege(server, seats)), flush=True)
     with serve_stand_in(fixed=0.002, each=0.0007, game_like=True) as server:
         seats = int(server.metric("worldserve_realtime_capacity"))
         print("With a stand-in that takes a GPU's time:", asyncio.run(under_siege(server, seats)))
-    print(long_life())
+
+
+PARTS = {
+    "starts": starts,
+    "players": players,
+    "overload": overload,
+    "life": lambda: print(long_life()),
+}
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
