@@ -1,4 +1,4 @@
-"""Figures for flappy-mini that no command prints: `python -m tests.benchmarks.flappy_mini [PART]`."""
+"""Figures that no command prints: `python -m tests.benchmarks.flappy_mini [PART]`."""
 
 import asyncio
 import json
