@@ -114,9 +114,9 @@ def long_life():
 
 
 def starts():
-    """The first has no compile cache, and no bytecode for worldserve or its libraries."""
+    """The first has no compile cache."""
     with tempfile.TemporaryDirectory() as folder:
-        empty = {"TORCHINDUCTOR_CACHE_DIR": folder, "PYTHONPYCACHEPREFIX": folder}
+        empty = {"TORCHINDUCTOR_CACHE_DIR": folder}
         for name in ("first", "second"):
             began = time.monotonic()
             with serve("--device", "cpu", env=empty):
