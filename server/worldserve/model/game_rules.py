@@ -1,19 +1,21 @@
 """What a recording and the checkpoints trained on it say of their game."""
 
 from collections.abc import Sequence, Set
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validator
-from torch import Tensor
 
 from worldserve.model.description import Axis, Key
 from worldserve.model.interface import Action
 from worldserve.model.settings import Settings
 
+if TYPE_CHECKING:  # `play` would spend most of a short run importing torch
+    from torch import Tensor
+
 Byte = Annotated[int, Field(ge=0, le=255)]
-Pixels = TypeVar("Pixels", Tensor, NDArray[np.generic])
+Pixels = TypeVar("Pixels", "Tensor", NDArray[np.generic])
 MOUSE_AXES = ("mouse_x", "mouse_y")  # axes of these names are `Action.mouse`
 MOST_KEYS_AT_ONCE = 62  # each is a bit of an int64
 
