@@ -105,9 +105,12 @@ def test_the_credit_window_grows_with_the_round_trip(cinema, adaptive):
     def drawn():
         return cinema.metric("worldserve_usage_frames_total")
 
+    with Client(cinema.address) as client:
+        client.open().close()  # the metric appears with the first session
     wait_until(lambda: not cinema.playing())
     before = drawn()
-    with Relay(port_of(cinema.address), round_trip=0.4) as relay, Client(relay.address) as client:
+    # Each way takes 12 frames, so only a larger window lets the server get over 8 ahead.
+    with Relay(port_of(cinema.address), round_trip=0.8) as relay, Client(relay.address) as client:
         world = client.open(realtime=True, codec="video", adaptive=adaptive)
 
         def is_past_first_window(frame):
