@@ -4,7 +4,7 @@ const query = new URLSearchParams(location.search), seed = query.get("seed") ?? 
 
 export const options = {
   seed: /^\d+$/.test(seed) ? BigInt(seed) : undefined,
-  codec: /** @type {const} */ (["png", "jpeg"]).find((name) => name === query.get("codec")) ?? "video",
+  codec: /** @type {"png" | "jpeg" | "video"} */ (["png", "jpeg"].find((name) => name === query.get("codec")) ?? "video"),
   backups: query.get("backups") !== "off",
 };
 
