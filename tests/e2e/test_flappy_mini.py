@@ -36,7 +36,7 @@ def test_pipes_scroll_at_the_games_speed(mini):
 
 def test_the_checks(tmp_path):
     result = figures(
-        "eval", "--games", 4, "--frames", 330, "--no-compile", "--video", tmp_path / "a.mp4"
+        "eval", "--games", 4, "--frames", 330, "--decisions", 16, "--video", tmp_path / "a.mp4"
     )
     model, real = (
         {row["check"]: row[side] for row in result["checks"]} for side in ("model", "real_game")
@@ -50,6 +50,8 @@ def test_the_checks(tmp_path):
     assert model["specks in the sky, px a frame"] < 1
     assert model["bird miss over 40 frames, px"] < 1
     assert model["a crash ends the game, share"] == 1
+    assert model["pixel error 1 ahead, of 255"] < 0.5
+    assert model["ranking of actions, Spearman's rho"] >= 0.7
 
 
 def test_play_films_the_autopilot_or_a_script(mini, tmp_path):

@@ -20,7 +20,7 @@ from worldserve.families.pixel.training.data import WindowSampler
 from worldserve.families.pixel.training.rollouts import RUN_FRAMES, Rollouts
 from worldserve.model.interface import Action, Start
 from worldserve.model.registry import load_model
-from worldserve.recording.checks.revisits import revisit_psnr, revisits
+from worldserve.recording.checks.revisits import revisit_psnr, revisit_score, revisits
 from worldserve.recording.dreams import Dreamer
 from worldserve.runtime.device import Runtime
 from worldserve.worlds.flappy import FLAPPY
@@ -190,6 +190,12 @@ def test_the_trained_world_brings_its_landmarks_back():
         for name in ("history", "plain")
     )
     assert with_history > plain + 6
+
+
+def test_eval_shows_what_the_history_adds():
+    model = load_model(str(memory.WORLDS / "history"), Runtime(CPU), 4)
+    whole, control = revisit_score(Dreamer(model, memory.GAME.rules), [*memory.out_and_back(3, 3)])
+    assert whole.model > control.model + 3
 
 
 @pytest.mark.slow

@@ -70,6 +70,8 @@ def test_a_network_that_8_bits_would_change_gets_more(dtype, is_large, runs_on, 
         monkeypatch.setattr(runners, "LEAST_BF16_FLOPS", 0)
     checkpoint = small_checkpoint(size=32, width=64, depth=2)
     checkpoint.network.embed.bias[0] = 30  # one loud channel leaves few levels for the others
+    for block in checkpoint.network.blocks:
+        block.mlp[2].weight *= 30
     checkpoint.network.out.weight *= 2
     model = PixelModel(checkpoint, Runtime(CPU, dtype, onnx=True, int8=True), slots=2)
     assert "int8" in model.runs_on

@@ -13,6 +13,7 @@ from worldserve.recording.episodes import Episode
 from worldserve.recording.players import script_player
 
 AWAY_FRAMES, MOST_AWAY_FRAMES = 24, 128
+WINDOW_FRAMES = 4  # a control: what a world without a history would be shown
 ALIKE = 0.05  # of the median distance between a game's frames
 COMPARED_SIDE = 32  # pixels, about
 _ROUNDING = 1 / 12  # the squared error of a byte, which keeps a perfect score finite
@@ -31,8 +32,10 @@ def revisits(game: Episode) -> list[tuple[int, int]]:
     ]
 
 
-def revisit_psnr(dreamer: Dreamer, games: Sequence[Episode]) -> float | None:
-    """In dB. The world is shown the real frames of the way out, and draws the way back itself."""
+def revisit_psnr(
+    dreamer: Dreamer, games: Sequence[Episode], shown: int = MOST_AWAY_FRAMES
+) -> float | None:
+    """In dB. The world gets the last `shown` real frames of the way out, and draws the way back."""
     found = [
         (game, (left + back) // 2 + 1, back) for game in games for left, back in revisits(game)
     ]
@@ -40,7 +43,7 @@ def revisit_psnr(dreamer: Dreamer, games: Sequence[Episode]) -> float | None:
         return None
     trials = found[:: math.ceil(len(found) / min(MOST_TRIALS, TRIALS_PER_GAME * len(games)))]
     plans = (
-        Plan(game[:turn], script_player(game[turn:]), back + 1 - turn, False)
+        Plan(game[max(0, turn - shown) : turn], script_player(game[turn:]), back + 1 - turn, False)
         for game, turn, back in trials
     )
     errors = [
@@ -52,4 +55,10 @@ def revisit_psnr(dreamer: Dreamer, games: Sequence[Episode]) -> float | None:
 
 def revisit_score(dreamer: Dreamer, games: Sequence[Episode]) -> list[Row]:
     psnr = revisit_psnr(dreamer, games)
-    return [] if psnr is None else [Row("PSNR of a view that it returns to, dB", psnr, None)]
+    if psnr is None:
+        return []
+    rows = [Row("PSNR of a view that it returns to, dB", psnr, None)]
+    if dreamer.context > WINDOW_FRAMES:
+        forgetful = revisit_psnr(dreamer, games, WINDOW_FRAMES)
+        rows.append(Row(f"the same from only its last {WINDOW_FRAMES} frames", forgetful, None))
+    return rows
