@@ -67,7 +67,7 @@ def test_the_installed_server_plays_even_without_a_compiler(clone, tmp_path, rou
     Path(packages, "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     bare = {"PATH": str(python.parent), "CXX": "g++", "PYTHONPATH": ""}
     with serve(program=[python.with_name("worldserve")], env=bare, cwd=tmp_path) as server:
-        assert "running uncompiled" in server.log
+        assert "ONNX Runtime" in server.log
         assert "WorldConnection" in fetch(f"{server.url}connection.js")[1]
         with Client(server.address) as client:
             assert client.describe().world.name == "flappy-mini"
