@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.benchmarks import memory
+from tests.families.pixel import corridor
 from tests.families.pixel.worlds import script
 from tests.processes import figures, serve
 from tests.recording import panorama
@@ -85,6 +86,11 @@ def test_a_batch_of_mixed_ages_draws_what_the_plain_reference_does(seed, device,
     model = random_model(device, history=3 + 3 * seed, querying_blocks=1 + seed % 2)
     monkeypatch.setattr(model, "_together", lambda slots: [slots] if slots else [])  # as on a GPU
     assert model.warm_up() < 1e-4
+
+
+def test_a_world_with_axes_can_have_a_history():
+    assert corridor.RULES.axes
+    assert random_model(rules=corridor.RULES).warm_up() < 1e-4
 
 
 def test_warm_up_refuses_a_ring_that_is_written_wrongly(monkeypatch):
