@@ -81,11 +81,10 @@ def attend_with_queries(held: Tensor, bias: Tensor, sizes: NetworkConfig) -> Att
             own = heads[1:, :, :groups].reshape(2, worlds, -1, *frame.shape[2:]).transpose(2, 3)
             keys, values = torch.cat([shelves[block], own], dim=3).unbind(0)
             asking = heads[0, :, groups:].reshape(worlds, -1, *frame.shape[2:]).transpose(1, 2)
-            found = attend_briefly(asking, keys, values, bias).transpose(1, 2)
+            found = attend_briefly(asking, keys, values, bias)
         else:
-            found = attend_briefly(q[:, :, groups:], k[:, :, :groups], v[:, :, :groups]).transpose(
-                1, 2
-            )
-        return torch.cat([frame, found.reshape(len(frame), -1, *frame.shape[2:])], dim=1)
+            found = attend_briefly(q[:, :, groups:], k[:, :, :groups], v[:, :, :groups])
+        found = found.transpose(1, 2).reshape(len(frame), -1, *frame.shape[2:])
+        return torch.cat([frame, found], dim=1)
 
     return attend

@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from worldserve.families.pixel.check import tolerance
 from worldserve.families.pixel.checkpoint import Checkpoint
 from worldserve.families.pixel.history import History, age_bias
 from worldserve.families.pixel.stacked_model import StackedModel
 from worldserve.model.interface import Action, Picture, Start, StepResult
 from worldserve.runtime.device import Runtime
-
-TOLERANCE = 1e-3  # the root-mean-square error, of pixels in [-1, 1], that rounding may explain
 
 
 class HistoryModel(StackedModel):
@@ -41,7 +40,7 @@ class HistoryModel(StackedModel):
             self.open(slot, Start(slot, images=tuple(images.astype(np.uint8))))
         errors = []
         for age in range(sizes.memory + 2):
-            actions = [rules.action((age + slot) % rules.action_count, ()) for slot in slots]
+            actions = [rules.action((age + slot) % rules.action_count) for slot in slots]
             moves = [*map(self._move, actions)]
             cached = self._predict(slots, moves, self._history(slots)).frames
             for slot in slots:
@@ -50,7 +49,8 @@ class HistoryModel(StackedModel):
             self.advance(slots, actions)
         for slot in slots:
             self.close(slot)
-        self._runtime.require_close(error := torch.stack(errors).max().item(), TOLERANCE)
+        error, in_fp32 = torch.stack(errors).max().item(), Runtime(self._runtime.device)
+        self._runtime.require_close(error, tolerance(in_fp32))
         return error
 
     def open(self, slot: int, start: Start) -> tuple[int, Picture]:
