@@ -9,6 +9,7 @@ import typer
 from worldserve.cli import (
     bench,
     check,
+    compress,
     evaluate,
     gateway,
     importing,
@@ -38,6 +39,7 @@ app.command()(bench.bench)
 app.command()(check.check)
 app.command()(record.record)
 app.command()(train.train)
+app.command()(compress.compress)
 app.command("eval")(evaluate.evaluate)
 app.command("import")(importing.import_model)
 

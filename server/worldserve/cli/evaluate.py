@@ -1,5 +1,4 @@
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +8,6 @@ from worldserve.cli import options
 from worldserve.cli.record import EnvArguments, read_env_arguments
 from worldserve.errors import CheckpointError, WorldserveError
 from worldserve.extras import needs_extra
-
-HELD_OUT = 14  # the fewest games that a built-in recipe holds out when it trains the pictures
 
 
 def evaluate(
@@ -28,11 +25,9 @@ def evaluate(
     policy: Annotated[
         str | None, typer.Option(help="FILE.py:NAME, the reference policy for ranking actions.")
     ] = None,
-    games: Annotated[int, typer.Option(min=1, max=256)] = 32,
-    frames: Annotated[int, typer.Option(min=1, max=10_000, help="The cap on a game.")] = 1_000,
-    decisions: Annotated[
-        int, typer.Option(min=0, max=10_000, help="Points at which actions are ranked.")
-    ] = 128,
+    games: options.Games = 32,
+    frames: options.GameFrames = 1_000,
+    decisions: options.Decisions = 128,
     horizon: Annotated[
         int, typer.Option(min=1, max=1_000, help="Frames played on from each of them.")
     ] = 30,
@@ -54,7 +49,6 @@ def evaluate(
         from worldserve.recording.checks import evaluation
         from worldserve.recording.dreams import Dreamer
         from worldserve.recording.episodes import Recording
-        from worldserve.recording.games import game_for
         from worldserve.runtime.device import Runtime
         from worldserve.video import VideoFile
     video_file = VideoFile(video)
@@ -76,38 +70,19 @@ def evaluate(
         raise WorldserveError(
             f"{model} names no game to be checked against: give --recording or --env"
         )
+    effort = evaluation.Effort(games, frames, decisions, horizon)
     if stored:
-        rules = stored.header.world
-        held_out = stored.games[:games] if unseen else stored.split(min(games, HELD_OUT))[1]
-        real = [game[: min(frames, evaluation.REPLAYED_FRAMES) + 1] for game in held_out]
-        check = partial(evaluation.against_recording, games=real)
+        check = evaluation.recording_check(stored, effort, unseen)
     else:
-        recorded = own if own and env in (None, own.environment) else None
-        arguments = recorded.environment_arguments if recorded else {}
-        game = game_for(
-            env or (own and own.environment) or "",
-            served.description.width,
-            arguments | read_env_arguments(env_arg),
-        )
-        rules = game.rules
-        if recorded:  # the actions' numbers are the game's, but their keys' names may be older
-            rules = rules.model_copy(
-                update={"keys": recorded.keys, "combinations": recorded.combinations}
-            )
-        check = partial(
-            evaluation.against_game,
-            game=game,
-            games=games,
-            frames=frames,
-            decisions=decisions,
-            horizon=horizon,
-            policy=policy,
-        )
+        environment, size = env or (own and own.environment) or "", served.description.width
+        arguments = read_env_arguments(env_arg)
+        check = evaluation.game_check(environment, arguments, size, own, effort, policy)
+    rules = check.rules
     dreamer = Dreamer(served, rules)  # which refuses another game before the slow warm-up
     name, error = served.description.name, served.warm_up()  # which may rule out 8 bits
     figures = {"model": name, "runtime": served.runs_on or str(runtime), "reference_error": error}
     with options.progress(name) as dreamer.report:
-        findings = check(dreamer)
+        findings = check.run(dreamer)
     if findings.video is not None:
         video_file.write(findings.video, rules.fps, 2 * rules.aspect)
         figures["video"] = str(video)

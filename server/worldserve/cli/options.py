@@ -62,6 +62,17 @@ Tls = Annotated[bool, typer.Option("--tls", help="Reach gRPC over TLS.")]
 TlsCa = Annotated[
     Path | None, typer.Option(exists=True, dir_okay=False, help="A PEM file to trust, for TLS.")
 ]
+Steps = Annotated[int | None, typer.Option(min=1, help="In place of the recipe's.")]
+Batch = Steps
+Minutes = Annotated[
+    float | None, typer.Option(min=0.001, help="Fit the whole schedule into this time.")
+]
+SaveSeconds = Annotated[float, typer.Option(min=0, help="Between checkpoints.")]
+Games = Annotated[int, typer.Option(min=1, max=256, help="Games that a world is checked on.")]
+GameFrames = Annotated[int, typer.Option(min=1, max=10_000, help="The cap on a game.")]
+Decisions = Annotated[
+    int, typer.Option(min=0, max=10_000, help="Points at which actions are ranked.")
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1)]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 
@@ -89,12 +100,12 @@ def progress(title: str, *, quiet: bool = False) -> Iterator[Callable[[float, st
         yield show
 
 
-def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
+def print_figures(figures: Mapping[str, Any], as_json: bool, *, stderr: bool = False) -> None:
     """A list of records is printed as a table."""
     if as_json:
         print(json.dumps(figures, indent=2))
         return
-    console = Console(markup=False, highlight=False, width=120)
+    console = Console(stderr=stderr, markup=False, highlight=False, width=120)
     plain, tables = Table.grid(padding=(0, 2)), []
     for name, value in figures.items():
         if isinstance(value, list):

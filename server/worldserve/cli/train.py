@@ -29,12 +29,10 @@ def train(
     from_: Annotated[
         str | None, typer.Option("--from", help="A checkpoint whose weights to begin with.")
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="In place of the recipe's.")] = None,
-    batch: Annotated[int | None, typer.Option(min=1, help="In place of the recipe's.")] = None,
-    minutes: Annotated[
-        float | None, typer.Option(min=0.001, help="Fit the whole schedule into this time.")
-    ] = None,
-    save_seconds: Annotated[float, typer.Option(min=0, help="Between checkpoints.")] = 120,
+    steps: options.Steps = None,
+    batch: options.Batch = None,
+    minutes: options.Minutes = None,
+    save_seconds: options.SaveSeconds = 120,
     device: options.Device = "auto",
     compile: options.Compile = True,
     seed: options.Seed = 0,

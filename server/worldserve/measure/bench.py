@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -46,6 +46,26 @@ def _take_turns(timers: dict[Any, Timer], seconds: float) -> dict[Any, tuple[flo
     }
 
 
+def _step_timer(model: SlotModel, runtime: Runtime, batch: int) -> Timer:
+    step = time_in_stride if runtime.on_gpu else time_step  # a CPU has no queue to keep full
+    return partial(step, model, batch)
+
+
+def speeds_in_turns(
+    models: Sequence[SlotModel], runtime: Runtime, seconds: float
+) -> dict[int, list[float]]:
+    """Each warmed-up model's frames/s, for one world and for the largest batch that all take."""
+    batches = sorted({1, min(model.max_batch for model in models)})
+    for model in models:
+        open_copies(model)
+    timers = {(b, model): _step_timer(model, runtime, b) for b in batches for model in models}
+    times = _take_turns(timers, seconds)
+    return {
+        b: [b * model.description.frames_per_step / times[b, model][1] for model in models]
+        for b in batches
+    }
+
+
 def matmul_flops(runtime: Runtime, int8: bool = False) -> float:
     """The best rate of a large product at the runtime's precision, on random data."""
     size = 8192 if runtime.on_gpu else 1024
@@ -74,8 +94,7 @@ def run_bench(
     batches = sorted(
         {min(2**power, model.max_batch) for power in range(model.max_batch.bit_length() + 1)}
     )
-    step = time_in_stride if runtime.on_gpu else time_step  # a CPU has no queue to keep full
-    timers: dict[Any, Timer] = {batch: partial(step, model, batch) for batch in batches}
+    timers: dict[Any, Timer] = {batch: _step_timer(model, runtime, batch) for batch in batches}
     others: dict[Any, Timer] = {
         name: _timer(step) for name, step in (model.baselines() if baselines else {}).items()
     }

@@ -58,13 +58,11 @@ class ImportRequest:
 
 
 @dataclass(frozen=True)
-class TrainRequest:
-    """The arguments of `worldserve train`."""
+class RunRequest:
+    """The arguments of any command that trains."""
 
     recording: Path
     folder: Path
-    recipe: str
-    source: str | None  # a checkpoint whose weights to begin with
     steps: int | None
     batch: int | None
     minutes: float | None
@@ -73,6 +71,24 @@ class TrainRequest:
     compile: bool
     seed: int
     progress: Callable[[bool], AbstractContextManager[Progress]]  # takes whether to be quiet
+
+
+@dataclass(frozen=True)
+class TrainRequest(RunRequest):
+    """The arguments of `worldserve train`."""
+
+    recipe: str
+    source: str | None  # a checkpoint whose weights to begin with
+
+
+@dataclass(frozen=True)
+class CompressRequest(RunRequest):
+    """The arguments of `worldserve compress`."""
+
+    teacher: str
+    passes: int | None
+    blocks: int | None
+    show: Callable[[Figures], None]  # for what is known before the training
 
 
 class Family(ABC, Generic[Config]):
@@ -105,6 +121,10 @@ class Family(ABC, Generic[Config]):
     def train(self, request: TrainRequest) -> Figures | None:
         """Returns None in the processes of a torchrun that should print nothing."""
         raise WorldserveError(f"{request.recipe} has no trainer")
+
+    def compress(self, request: CompressRequest) -> Figures | None:
+        """Writes the student. Returns None where `train` would."""
+        raise WorldserveError(f"{request.teacher} is of a family that cannot be compressed")
 
     def recipe_text(self, name: str) -> str:
         """A preset, as a file that `train --recipe` takes."""

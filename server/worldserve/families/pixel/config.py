@@ -3,7 +3,14 @@
 import math
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from worldserve.families.pixel.controls import control_sizes
 from worldserve.model.family import FamilyConfig
@@ -46,6 +53,7 @@ class NetworkConfig(Settings):
     memory: PositiveInt = 15  # past frames that a frame attends to
     predicts: Literal["slope", "frame"] = "slope"
     centred: bool = False  # work on the difference from the mean frame, and fade noisy input
+    noise_gain: NonNegativeFloat = 0  # the fading stops here, so that one pass can draw by chance
     gated: bool = False  # paint over the background, only in the pixels that a gate opens
     die_faces: NonNegativeInt = 0  # faces of the die that decides what is new; 0 for no die
     stacked: bool = False  # take the past frames as input, in place of a KV cache

@@ -5,7 +5,7 @@ from pathlib import Path
 from worldserve.extras import needs_extra
 from worldserve.families.pixel.checkpoint import Checkpoint
 from worldserve.families.pixel.config import PRESETS, PixelConfig
-from worldserve.model.family import Family, Figures, ImportRequest, TrainRequest
+from worldserve.model.family import CompressRequest, Family, Figures, ImportRequest, TrainRequest
 from worldserve.model.game_rules import GameRules
 from worldserve.model.interface import SlotModel
 from worldserve.runtime.device import Runtime
@@ -36,6 +36,11 @@ class PixelFamily(Family[PixelConfig]):
         with needs_extra("train"):
             from worldserve.families.pixel.training.command import train
         return train(request)
+
+    def compress(self, request: CompressRequest) -> Figures | None:
+        with needs_extra("train"):
+            from worldserve.families.pixel.training.compress import compress
+        return compress(request)
 
     def recipe_text(self, name: str) -> str:
         with needs_extra("train"):

@@ -171,7 +171,8 @@ class Network(nn.Module):
     def enter(self, noisy: Tensor, level: Tensor) -> Tensor:
         """Tokens [..., T, P] at noise level [..., 1, 1] to the residual stream [..., T, D]."""
         if self.config.centred:
-            noisy = (noisy - (1 - level) * self.mean) * (2 * (1 - level))
+            gain = (2 * (1 - level)).clamp(self.config.noise_gain, 2)
+            noisy = (noisy - (1 - level) * self.mean) * gain
         return self.pos_s + self.embed(noisy.to(self.pos_s.dtype))  # type: ignore[no-any-return]
 
     def steered(self, x: Tensor, controls: Tensor | None) -> Tensor:

@@ -43,9 +43,9 @@ class Graphs:
         sizes = config.network
         self._blank = torch.zeros(sizes.tokens, sizes.patch_values)
         # A centred network fades pure noise to nothing, so that its only pass begins the same way
-        # for every frame, unless controls are added to it.
+        # for every frame, unless it keeps some of the noise or adds controls.
         self._opening = self.first_heads = None
-        if sizes.centred and config.passes == 1 and not sizes.controls:
+        if sizes.centred and config.passes == 1 and not (sizes.controls or sizes.noise_gain):
             self._opening = self._network.enter(self._blank, folded.levels[0])
             first = self._network.blocks.all()[0]
             projected = first.project(self._opening, folded.block_tables[0][0])

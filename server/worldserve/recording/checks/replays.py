@@ -94,6 +94,15 @@ def keys_matter(dreamer: Dreamer, games: Sequence[Episode]) -> list[Row]:
     ]
 
 
+def variety(dreamer: Dreamer, games: Sequence[Episode]) -> list[Row]:
+    """A world that draws the average of its futures draws the same one for every seed."""
+    cuts = trials(dreamer, games, FAR_AHEAD)
+    twice = (cut for cut in cuts for _ in range(2))  # each plan has a seed of its own
+    ends = [drawn.frames[-1] for drawn in _replayed(dreamer, list(twice))]
+    apart = mean(map(_distance, ends[::2], ends[1::2]))
+    return [Row(f"variety: pixel difference of two seeds, {FAR_AHEAD} ahead", apart, None)]
+
+
 def _other_control(
     rules: GameRules, rng: np.random.Generator, real: Episode, view: View
 ) -> Control:

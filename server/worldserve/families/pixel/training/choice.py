@@ -23,7 +23,10 @@ AUTO = "auto"
 CORE_FLOPS, MOST_CORES, GPU_FLOPS = 25e9, 8, 10e12
 USUAL_MINUTES = 30  # to choose for, where none are given
 FEWEST_FRAMES = {"large": 100_000, "medium": 20_000}  # on fewer, it learns them by heart
-_FROM_THE_RECORDING = {"network": {"size", "actions", "controls", "outputs"}}
+_NOT_FOR_A_FILE: dict[str, Any] = {
+    "network": {"size", "actions", "controls", "outputs"},
+    "teacher": True,
+}
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +98,7 @@ def _preset(name: Any) -> Recipe:
 
 def preset_text(name: str) -> str:
     """A recipe file, without the fields that the recording decides."""
-    return _preset(name).model_dump_json(indent=2, exclude=_FROM_THE_RECORDING)
+    return _preset(name).model_dump_json(indent=2, exclude=_NOT_FOR_A_FILE)
 
 
 def find_recipe(

@@ -14,11 +14,12 @@ from worldserve.families.pixel.training.choice import choose_recipe, find_recipe
 from worldserve.families.pixel.training.recipes import Recipe
 from worldserve.families.pixel.training.run import (
     CHUNK_CACHE_BYTES,
+    Report,
     Run,
     begun_recipe,
     join_torchrun,
 )
-from worldserve.model.family import Figures, TrainRequest
+from worldserve.model.family import Figures, RunRequest, TrainRequest
 from worldserve.recording.episodes import Recording
 from worldserve.runtime.device import Runtime
 
@@ -50,23 +51,18 @@ def _telling_what_is_kept(run: Run) -> Iterator[None]:
         raise
 
 
-def train(request: TrainRequest) -> Figures | None:
-    runtime = Runtime.choose(join_torchrun(request.device), compile=request.compile)
+def choose_runtime(request: RunRequest) -> Runtime:
     torch.set_flush_denormal(True)  # closed gates make them, and some CPUs are very slow at them
-    recording = Recording(request.recording, CHUNK_CACHE_BYTES)
-    source = load_checkpoint(request.source) if request.source else None
+    return Runtime.choose(join_torchrun(request.device), compile=request.compile)
 
-    def automatic() -> Recipe:
-        begun = begun_recipe(request.folder)
-        return begun or choose_recipe(recording, runtime, request.minutes, source)
 
+def with_flags(recipe: Recipe, request: RunRequest) -> Recipe:
     changes = {"steps": request.steps, "batch": request.batch}
-    recipe = find_recipe(request.recipe, recording.header.size, automatic).model_copy(
-        update={name: value for name, value in changes.items() if value}
-    )
-    run = Run(recording, request.folder, recipe, runtime, request.seed, source)
-    if run.leads and not recipe.readout_frames:
-        _warn_of_missing_outputs(run.config)
+    return recipe.model_copy(update={name: value for name, value in changes.items() if value})
+
+
+def follow(run: Run, request: RunRequest) -> list[Report]:
+    """Train to the end, and show the progress."""
     reports = []
     with _telling_what_is_kept(run), request.progress(not run.leads) as show:
         for report in run.train(request.minutes, request.save_seconds):
@@ -76,6 +72,25 @@ def train(request: TrainRequest) -> Figures | None:
                 f"stage {report.stage}, step {report.step}, loss {report.loss:.3g}, "
                 f"{report.steps_per_second:.3g} steps/s",
             )
+    return reports
+
+
+def train(request: TrainRequest) -> Figures | None:
+    runtime = choose_runtime(request)
+    recording = Recording(request.recording, CHUNK_CACHE_BYTES)
+    source = load_checkpoint(request.source) if request.source else None
+
+    def automatic() -> Recipe:
+        begun = begun_recipe(request.folder)
+        return begun or choose_recipe(recording, runtime, request.minutes, source)
+
+    recipe = with_flags(find_recipe(request.recipe, recording.header.size, automatic), request)
+    if recipe.teacher:
+        raise WorldserveError("this recipe is a student's, which only `worldserve compress` trains")
+    run = Run(recording, request.folder, recipe, runtime, request.seed, source)
+    if run.leads and not recipe.readout_frames:
+        _warn_of_missing_outputs(run.config)
+    reports = follow(run, request)
     if not run.leads:
         return None
     if not reports:

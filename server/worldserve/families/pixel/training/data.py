@@ -17,9 +17,11 @@ from worldserve.errors import WorldserveError
 from worldserve.families.pixel.config import PixelConfig
 from worldserve.families.pixel.controls import encode_controls
 from worldserve.families.pixel.stacked import LONGEST_WAIT
+from worldserve.families.pixel.training.recipes import Recipe
 from worldserve.families.pixel.training.targets import targets_of, unusual
-from worldserve.recording.episodes import Episode, StoredGame
+from worldserve.recording.episodes import Episode, Recording, StoredGame
 from worldserve.recording.game import Game
+from worldserve.recording.games import game_for
 
 CPU_POOL_BYTES, GPU_POOL_SHARE = 256 << 20, 0.25
 FEWEST_PIECES, LONGEST_PIECE = 16, 256  # in a pool; frames
@@ -170,3 +172,21 @@ class WindowSampler:
             throws = torch.rand(possible.shape, generator=rng, device=rng.device) + possible
             faces = (throws.argmax(dim=-1) + 1) * possible.any(dim=-1)
         return Windows(frames, actions, controls, faces, targets, waited, rows == wanted, ends_rare)
+
+
+def sampler_for(
+    recording: Recording,
+    games: Sequence[StoredGame],
+    config: PixelConfig,
+    recipe: Recipe,
+    device: torch.device,
+    most_bytes: int,
+) -> WindowSampler:
+    """Of some of the recording's games, for a world that may tell other numbers than they do."""
+    header = recording.header
+    world = config.world.model_copy(update={"numbers": header.world.numbers})
+    game = game_for(header.world.environment or "", header.size)
+    window = 2 if recipe.network.stacked else recipe.window
+    return WindowSampler(
+        games, game, config.model_copy(update={"world": world}), window, device, most_bytes
+    )

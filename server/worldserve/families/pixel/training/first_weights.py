@@ -1,5 +1,7 @@
 """The weights that a run begins with."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +9,7 @@ from worldserve.errors import WorldserveError
 from worldserve.families.pixel.checkpoint import AnyNetwork, new_network
 from worldserve.families.pixel.config import PixelConfig
 from worldserve.families.pixel.frames import to_tokens
-from worldserve.families.pixel.network import Network
+from worldserve.families.pixel.network import Block, Modules, Network
 from worldserve.families.pixel.stacked import StackedNetwork
 from worldserve.families.pixel.training.recipes import Recipe
 
@@ -39,6 +41,10 @@ def first_network(
         _prepare_stacked(network, survey.cpu())
     else:
         _prepare_cached(network, to_tokens(survey.cpu(), config.network.patch))
+    if source and recipe.teacher:
+        source = copy.deepcopy(source)
+        blocks = source.blocks.all()
+        source.blocks = Modules[Block](blocks[number] for number in recipe.teacher.kept_blocks)
     if source:
         _take_over(network, source)
     return network.to(survey.device)

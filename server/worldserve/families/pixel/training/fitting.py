@@ -10,16 +10,23 @@ from worldserve.recording.episodes import Recording
 from worldserve.recording.game import Game
 
 
+def require_same_size(source: Checkpoint, recording: Recording) -> None:
+    if (size := source.config.network.size) != recording.header.size:
+        raise WorldserveError(
+            f"the checkpoint's frames are {size} px and the recording's are "
+            f"{recording.header.size}: record with --size {size}"
+        )
+
+
 def fit_config(
     name: str, recipe: Recipe, recording: Recording, game: Game, source: Checkpoint | None
 ) -> PixelConfig:
     header, rules = recording.header, recording.header.world
-    if source and source.config.network.size != header.size:
-        size = source.config.network.size
-        raise WorldserveError(
-            f"the checkpoint's frames are {size} px and the recording's are {header.size}: "
-            f"record with --size {size}"
-        )
+    if source:
+        require_same_size(source, recording)
+    if source and recipe.teacher:
+        changes = {"name": name, "network": recipe.network, "passes": recipe.passes}
+        return source.config.model_copy(update=changes)
     outputs = _outputs(recipe, recording, source)
     if recipe.readout_frames and not outputs:
         raise WorldserveError(f"the recording has none of {list(recipe.outputs)} to learn")

@@ -28,6 +28,21 @@ def moved(frames: Tensor, before: Tensor) -> Tensor:
     return torch.unflatten((frames - before).abs(), -1, (3, -1)).amax(-2) > 0.05
 
 
+def player_weights(windows: Windows, config: PixelConfig, stage: Stage, margin: int) -> Tensor:
+    """[B, W, T, pixels a patch], heavier where the player is or has just been."""
+    ending = config.world.ending
+    if not (ending and stage.player_weight):
+        return torch.ones(*windows.actions.shape, 1, 1, device=windows.actions.device)
+    near = ending.mask(windows.frames).float()
+    near[:, 1:] = torch.maximum(near[:, 1:], near[:, :-1])
+    for kernel, padding in (
+        ((2 * margin + 1, 1), (margin, 0)),
+        ((1, 2 * margin + 1), (0, margin)),
+    ):
+        near = functional.max_pool2d(near, kernel, stride=1, padding=padding)
+    return 1 + stage.player_weight * patchify(near[..., None], config.network.patch)
+
+
 class Objective:
     def __init__(
         self, recipe: Recipe, config: PixelConfig, runtime: Runtime, average: Network
@@ -70,7 +85,7 @@ class Objective:
         error = slopes - (noise - frames)
         if self._config.network.predicts == "frame":
             error = error * level  # the error of the frame itself
-        weights = self._weights(windows, stage)
+        weights = player_weights(windows, self._config, stage, recipe.player_margin)
         if stage.motion_weight:
             before = torch.cat([frames[:, :1], frames[:, :-1]], dim=1)
             weights = weights + stage.motion_weight * moved(frames, before)
@@ -78,24 +93,9 @@ class Objective:
         loss = self._weighted_error(error[:, graded], weights[:, graded], stage.huber)
         if not (outputs and recipe.trains("readout.place")):
             return loss
-        learner = cast(Network, getattr(network, "module", network))  # torchrun wraps it
-        readings = learner.read(streams[:, graded].flatten(0, 1))
+        readings = unwrapped(network).read(streams[:, graded].flatten(0, 1))
         targets = windows.targets[:, graded].flatten(0, 1)
         return loss + recipe.outputs_weight * outputs_loss(outputs, readings, targets)
-
-    def _weights(self, windows: Windows, stage: Stage) -> Tensor:
-        """[B, W, T, pixels a patch], heavier where the player is or has just been."""
-        ending, margin = self._config.world.ending, self._recipe.player_margin
-        if not (ending and stage.player_weight):
-            return torch.ones(*windows.actions.shape, 1, 1, device=windows.actions.device)
-        near = ending.mask(windows.frames).float()
-        near[:, 1:] = torch.maximum(near[:, 1:], near[:, :-1])
-        for kernel, padding in (
-            ((2 * margin + 1, 1), (margin, 0)),
-            ((1, 2 * margin + 1), (0, margin)),
-        ):
-            near = functional.max_pool2d(near, kernel, stride=1, padding=padding)
-        return 1 + stage.player_weight * patchify(near[..., None], self._config.network.patch)
 
     @torch.no_grad()
     def _redrawn(
@@ -131,6 +131,11 @@ class Objective:
             return numbers >= (first // 2).clamp(min=self._recipe.ungraded_frames)
         first = first.masked_fill(windows.ends_rare[:, None], window - 3)
         return (numbers == first) | (numbers == first + 1)
+
+
+def unwrapped(network: nn.Module) -> Network:
+    """Under torchrun, a loss is given the network inside a wrapper that shares its gradients."""
+    return cast(Network, getattr(network, "module", network))
 
 
 def uniform(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:

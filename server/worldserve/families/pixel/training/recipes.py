@@ -40,6 +40,13 @@ class Stage(Settings):
     huber: PositiveFloat | None = None  # errors above this count linearly, which draws no blends
 
 
+class Teacher(Settings):
+    """What a student takes from the checkpoint that it learns to imitate."""
+
+    kept_blocks: tuple[NonNegativeInt, ...]
+    sensitivities: tuple[float, ...] = ()  # of the teacher's loss to each block, if any is dropped
+
+
 class Recipe(Settings):
     network: NetworkConfig
     passes: PositiveInt
@@ -63,6 +70,7 @@ class Recipe(Settings):
     outputs_weight: PositiveFloat = 0.002
     # If set, only the readout learns: from this many frames, which the network draws just once.
     readout_frames: PositiveInt | None = None
+    teacher: Teacher | None = None  # `compress` sets it
 
     @model_validator(mode="after")
     def _suits_its_network(self) -> Self:

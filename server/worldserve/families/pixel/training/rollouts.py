@@ -10,7 +10,7 @@ from worldserve.families.pixel.stacked import LONGEST_WAIT, Past, StackedNetwork
 from worldserve.families.pixel.training.data import Windows, WindowSampler
 from worldserve.families.pixel.training.objective import moved, normal, uniform, weighted_error
 from worldserve.families.pixel.training.recipes import Recipe, Stage
-from worldserve.families.pixel.training.targets import outputs_loss
+from worldserve.families.pixel.training.targets import as_targets, outputs_loss
 
 FROM_IMAGES_SHARE = 0.2  # of windows, which begin as a client's images do: with no numbers known
 GATE_WEIGHT = 0.1
@@ -19,8 +19,15 @@ RUN_FRAMES = 8  # in a row, each the start of a rollout, which share the cost of
 
 
 class Rollouts:
-    def __init__(self, recipe: Recipe, config: PixelConfig, average: StackedNetwork) -> None:
-        self._average = average
+    def __init__(
+        self,
+        recipe: Recipe,
+        config: PixelConfig,
+        average: StackedNetwork,
+        teacher: StackedNetwork | None = None,
+    ) -> None:
+        """A teacher's frames and readings take the place of the real ones as the targets."""
+        self._average, self._teacher = average, teacher
         self._recipe, self._sizes = recipe, config.network
         self._states = sum(output.is_state for output in config.network.outputs)
 
@@ -58,15 +65,21 @@ class Rollouts:
             given = Past(past, controls, state, waited[:, step], windows.faces[:, at], history)
             drawn, readings, painting = network(given)
             is_real = windows.is_real[:, at, None]
-            changed = moved(real[:, at], real[:, at - 1]) & is_real[..., None]
+            wanted, before, targets = real[:, at], real[:, at - 1], windows.targets[:, at]
+            if self._teacher:
+                with torch.no_grad():
+                    taught = self._teacher(given)
+                wanted = taught.frames.clamp(-1, 1)
+                targets = as_targets(outputs, taught.readings) if outputs else targets
+            changed = moved(wanted, before) & is_real[..., None]
             weights = is_real[..., None] + stage.motion_weight * changed
-            loss = weighted_error(drawn - real[:, at], weights, stage.huber)
+            loss = weighted_error(drawn - wanted, weights, stage.huber)
             # A closed gate passes no gradient, so nothing could learn to appear out of nowhere.
-            is_new = changed & moved(real[:, at], average.background)
+            is_new = changed & moved(wanted, average.background)
             loss = loss - GATE_WEIGHT * torch.mean(functional.logsigmoid(painting) * is_new)
             loss = loss * average.gain**2
             if outputs:
-                targets = windows.targets[:, at].masked_fill(~is_real, torch.nan)
+                targets = targets.masked_fill(~is_real, torch.nan)
                 loss = loss + self._recipe.outputs_weight * outputs_loss(outputs, readings, targets)
             losses.append(loss)
             past = torch.cat([past[:, 1:], drawn.detach().clamp(-1, 1)[:, None]], dim=1)

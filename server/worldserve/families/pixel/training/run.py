@@ -7,7 +7,7 @@ import os
 import pickle
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import distributed
 
 from worldserve.errors import WorldserveError, explain
 from worldserve.families.pixel.checkpoint import Checkpoint, load_checkpoint, new_network
-from worldserve.families.pixel.training.data import WindowSampler, pool_bytes
+from worldserve.families.pixel.training.data import pool_bytes, sampler_for
 from worldserve.families.pixel.training.fitting import fit_config
 from worldserve.families.pixel.training.pictures import LossPoint, draw_loss_curves, draw_rollout
 from worldserve.families.pixel.training.recipes import RECIPES, Recipe
@@ -96,15 +96,12 @@ class Run:
         game = game_for(header.world.environment or "", header.size)
         trained, self._held_out = recording.split(recipe.held_out_games)
         self.config = fit_config(folder.resolve().name, recipe, recording, game, source)
-        window, room = 2 if recipe.network.stacked else recipe.window, pool_bytes(device)
-        data = WindowSampler(trained, game, self.config, window, device, room)
-        self._held_out_data = WindowSampler(
-            self._held_out, game, self.config, window, device, room // 8
+        data, self._held_out_data = (
+            sampler_for(recording, games, self.config, recipe, device, pool_bytes(device) // part)
+            for games, part in ((trained, 1), (self._held_out, 8))
         )
         self._recording, self._source = recording, source
-        self._trainer = Trainer(
-            recipe, self.config, data, runtime, seed, source.network if source else None
-        )
+        self._trainer = Trainer(recipe, self.config, data, runtime, seed, source)
         self._folder, self._recipe, self._runtime = folder, recipe, runtime
         self._identity = {
             "format_version": version,
@@ -193,6 +190,8 @@ class Run:
     def _checkpoint(self) -> Checkpoint:
         network = new_network(self.config.network).requires_grad_(False)
         network.load_state_dict(self._trainer.average.state_dict())
+        if self._source and self._recipe.teacher:
+            return replace(self._source, config=self.config, network=network)
         kept = self._source if self._recipe.readout_frames else None
         return with_starts(self.config, network, self._recording, self._held_out, kept)
 

@@ -32,6 +32,8 @@ def _column(output: Output, rules: GameRules, game: Episode) -> NDArray[np.float
     if output.kind == "reward":  # no step led to the first frame
         return np.concatenate([[np.nan], game.rewards[1:]], dtype=np.float32)
     names = [number.name for number in rules.numbers]
+    if output.name not in names:  # a teacher's, which was trained on another recording
+        return np.full(len(game), np.nan, np.float32)
     told = game.numbers[:, names.index(output.name)]
     told = np.where(np.isfinite(told), told, np.float32("nan"))
     return np.diff(told, prepend=np.float32("nan")) if output.counts else told
@@ -82,6 +84,13 @@ def targets_of(outputs: Sequence[Output], rules: GameRules, game: Episode) -> ND
         else:
             target[:] = (column - output.mean) / output.scale
     return targets
+
+
+def as_targets(outputs: Sequence[Output], readings: Tensor) -> Tensor:
+    """The targets [N, outputs] that a teacher's readings [N, R] amount to."""
+    parts = zip(outputs, readings.split([output.width for output in outputs], dim=-1), strict=True)
+    columns = [part.argmax(-1).float() if output.values else part[:, 0] for output, part in parts]
+    return torch.stack(columns, dim=1)
 
 
 def unusual(

@@ -12,10 +12,11 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from worldserve.errors import WorldserveError
-from worldserve.families.pixel.checkpoint import AnyNetwork
+from worldserve.families.pixel.checkpoint import AnyNetwork, Checkpoint
 from worldserve.families.pixel.config import PixelConfig
 from worldserve.families.pixel.stacked import StackedNetwork
 from worldserve.families.pixel.training.data import WindowSampler
+from worldserve.families.pixel.training.distillation import Distillation
 from worldserve.families.pixel.training.first_weights import first_network
 from worldserve.families.pixel.training.frozen import FrozenStreams
 from worldserve.families.pixel.training.muon import WideMuon
@@ -81,17 +82,20 @@ class Trainer:
         data: WindowSampler,
         runtime: Runtime,
         seed: int,
-        source: AnyNetwork | None = None,
+        source: Checkpoint | None = None,
     ) -> None:
         self._recipe, self._data, self._runtime, self._seed = recipe, data, runtime, seed
         self.position = Position()
         torch.manual_seed(seed)
-        self.network = first_network(recipe, config, data.survey(), source)
+        first = source.network if source else None
+        self.network = first_network(recipe, config, data.survey(), first)
         for name, parameter in self.network.named_parameters():
             parameter.requires_grad_(recipe.trains(name))
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self._objective: Loss
-        if isinstance(self.average, StackedNetwork):
+        if source and recipe.teacher:
+            self._objective = self._imitating(source, config)
+        elif isinstance(self.average, StackedNetwork):
             self._objective = Rollouts(recipe, config, self.average)
         elif recipe.readout_frames:
             self._objective = FrozenStreams(recipe, config, self.average, runtime, seed)
@@ -108,6 +112,12 @@ class Trainer:
                 self._synchronised, broadcast_buffers=False
             )
             self._rank = distributed.get_rank()
+
+    def _imitating(self, source: Checkpoint, config: PixelConfig) -> Loss:
+        recipe, teacher = self._recipe, copy.deepcopy(source.network).to(self._runtime.device)
+        if isinstance(teacher, StackedNetwork):
+            return Rollouts(recipe, config, teacher, teacher)
+        return Distillation(recipe, config, teacher, source.config.passes)
 
     def _learner(self, network: AnyNetwork) -> nn.Module:
         return network.readout if self._recipe.readout_frames else network
