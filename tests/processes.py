@@ -18,6 +18,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests import stand_in
 
 WORLDSERVE = [sys.executable, "-m", "worldserve"]
+_TWO_RANKS = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
+TORCHRUN = [sys.executable, *_TWO_RANKS.split(), "-m", "worldserve"]
 TINY = ["random:tiny", "--no-compile", "--device", "cpu"]
 
 

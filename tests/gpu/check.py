@@ -28,6 +28,8 @@ def pixel_parts(tiny):
     tests = ["tests/families/pixel"]
     load = ["1", "2", "0.5", "--no-compile"] if tiny else ["40", "52", "6"]
     players = ["1", "1", "0.5", "--no-compile"] if tiny else ["40", "40", "60"]
+    student = [] if tiny else ["--set", "network.depth=8", "--set", "passes=1"]
+    crowd = players if tiny else ["100", "100", "20"]
     return {
         "tests": [*PYTEST, *tests, *(["-k", "refuses_a_wrong_path"] if tiny else [])],
         "bench": [*bench, base],
@@ -38,6 +40,8 @@ def pixel_parts(tiny):
         "bench-fp8-linears": [*bench, base, "--no-baselines", "--fp8-linears"],
         "bench-fp8-shelf": [*bench, base, "--no-baselines", "--fp8-shelf"],
         "bench-mini": [*bench, mini, "--no-baselines"],
+        "bench-student": [*bench, base, "--no-baselines", *student],
+        "student-players": [*PYTHON, "tests.benchmarks.capacity", base, *crowd, *student],
     }
 
 

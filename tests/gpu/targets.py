@@ -1,4 +1,4 @@
-"""The speeds that a GPU should reach, the most important first. Their limits add up to 27 min."""
+"""The speeds that a GPU should reach, the most important first. Their limits add up to 30 min."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,6 +23,11 @@ def _on_time(load):
     return words, all(run["on_time"] >= 0.999 for run in runs)
 
 
+def _crowd(bench, load):
+    words, is_met = _on_time(load)
+    return f"{bench['fps']:,.0f} frames/s; {words}", is_met
+
+
 def _speed(target):
     def read(*benches):
         words = "; ".join(f"{bench['fps']:,.1f} frames/s ({bench['runtime']})" for bench in benches)
@@ -44,6 +49,9 @@ TARGETS = {
     "longlive-vae": Target(("wan/longlive-vae",), 360, *_speed(30)),
     "longlive": Target(("wan/bench-longlive",), 240, *_speed(55)),
     "matrix-game": Target(("wan/bench-matrix-game", "wan/overload"), 330, "within 5%", _agree),
+    "student": Target(
+        ("pixel/bench-student", "pixel/student-players"), 180, "100 players, 99.9% on time", _crowd
+    ),
 }
 
 

@@ -23,7 +23,7 @@ def test_each_target_is_one_command_of_under_ten_minutes():
     for name in TARGETS:
         ((stage, limit, names),) = (each for each in stages(False, [name]) if each[2])
         assert (stage, limit < 570, set(names) <= parts(False).keys()) == (name, True, True)
-    assert sum(limit for _, limit, names in stages(False, ["targets"]) if names) <= 27 * 60
+    assert sum(limit for _, limit, names in stages(False, ["targets"]) if names) <= 30 * 60
 
 
 @pytest.mark.parametrize(("ok", "fps", "is_met"), [(1, 131, True), (1, 91, False), (0, 131, False)])

@@ -74,5 +74,5 @@ def compare(
         parts = films[0][:length], np.split(films[1][:length], 2, axis=2)[1]
         film = VideoFile(student / FILM)
         film.write(np.concatenate(parts, axis=2), check.rules.fps, 3 * check.rules.aspect)
-        figures["real_game_teacher_and_student"] = str(student / FILM)
+        figures["film"] = str(student / FILM)
     return figures

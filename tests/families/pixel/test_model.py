@@ -21,6 +21,7 @@ pytestmark = pytest.mark.gpu
 VARIANTS = {
     "slope": {},
     "frame": {"predicts": "frame", "centred": True, "gated": True, "die_faces": 5, "passes": 1},
+    "student": {"predicts": "frame", "centred": True, "noise_gain": 0.5, "passes": 1},
     "odd sizes": {"size": 12, "width": 36, "heads": 3, "gelu": "tanh", "out_order": "scale_shift"},
 }
 

@@ -2,7 +2,6 @@ import json
 import re
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import PIL.Image
 import pytest
 import torch
 
-from tests.processes import WORLDSERVE, figures, run, serve, wait_until
+from tests.processes import TORCHRUN, WORLDSERVE, figures, run, serve, wait_until
 from tests.stored.test_version_1 import STORED
 from worldserve.errors import WorldserveError
 from worldserve.families.pixel.checkpoint import Checkpoint, load_checkpoint
@@ -138,26 +137,8 @@ def test_a_killed_run_resumes_exactly_and_learns(recording, tmp_path):
 
 @pytest.mark.parametrize("recipe", ["tiny", "small"])
 def test_two_ranks_train_one_model(recording, tmp_path, recipe):
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr",
-        "127.0.0.1",
-    ]
     flags = [*QUICK, "--recipe", recipe, "--batch", "4", "--steps", "10", "--json"]
-    command = [
-        *torchrun,
-        "--nproc-per-node",
-        "2",
-        "-m",
-        "worldserve",
-        "train",
-        recording,
-        tmp_path / "two",
-        *flags,
-    ]
+    command = [*TORCHRUN, "train", recording, tmp_path / "two", *flags]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout[result.stdout.index("{") :])["steps"] == 10  # printed once

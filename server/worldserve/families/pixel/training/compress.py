@@ -1,5 +1,6 @@
 """`worldserve compress`, for a pixel world: the student's recipe, and its run."""
 
+import statistics
 from collections.abc import Sequence
 
 from torch import distributed
@@ -23,7 +24,9 @@ GRADED_FRAMES, HELD_OUT_GAMES = 6, 14
 NOISE_GAIN = 0.5
 
 
-def student_recipe(config: PixelConfig, passes: int, teacher: Teacher, on_gpu: bool) -> Recipe:
+def student_recipe(
+    config: PixelConfig, passes: int, teacher: Teacher, recording: Recording, on_gpu: bool
+) -> Recipe:
     sizes, has_fewer_passes = config.network, passes < config.passes
     changes: dict[str, object] = {"depth": len(teacher.kept_blocks)}
     if sizes.centred and has_fewer_passes:
@@ -51,16 +54,23 @@ def student_recipe(config: PixelConfig, passes: int, teacher: Teacher, on_gpu: b
     # Where the two may choose different futures, an exaggerated difference is no error to learn.
     own = Redraw(frames="all", passes=passes, exaggeration=1 if config.passes > 1 else 2)
     tokens = GPU_TOKENS if on_gpu else CPU_TOKENS
+    window = min(sizes.memory + GRADED_FRAMES, _longest_window(recording))
     fields |= {
         "stages": (first, first.model_copy(update={"share": 0.6, "warm_up": 1, "redraw": own})),
         "batch": max(1, tokens // (sizes.tokens * (sizes.memory + 1))),
-        "window": sizes.memory + GRADED_FRAMES,
-        "ungraded_frames": sizes.memory,
+        "window": window,
+        "ungraded_frames": max(1, window - GRADED_FRAMES),
         "past_noise": 2 * config.context_noise,
         "average_decay": 0.98,
         "outputs_weight": 1e-4,
     }
     return RECIPES["flappy-mini"].model_copy(update=fields)
+
+
+def _longest_window(recording: Recording) -> int:
+    """One that half of the games hold, both those that are learned from and those held out."""
+    parts = recording.split(HELD_OUT_GAMES)
+    return max(3, min(statistics.median_high(map(len, games)) for games in parts))
 
 
 def _sizes_asked(request: CompressRequest, config: PixelConfig) -> tuple[int, int]:
@@ -111,7 +121,7 @@ def _sensitivities(
     if begun and begun.teacher and len(begun.teacher.sensitivities) == config.network.depth:
         return begun.teacher.sensitivities
     whole = Teacher(kept_blocks=tuple(range(config.network.depth)))
-    recipe = student_recipe(config, config.passes, whole, runtime.on_gpu)
+    recipe = student_recipe(config, config.passes, whole, recording, runtime.on_gpu)
     measured = probe(teacher, recording, recipe, runtime.device, request.seed)
     if distributed.is_initialized():
         distributed.broadcast(measured, src=0)
@@ -131,7 +141,7 @@ def compress(request: CompressRequest) -> Figures | None:
         shares = _sensitivities(teacher, recording, runtime, request)
         kept = tuple(sorted(by_need(shares, config)[:blocks]))
     taken = Teacher(kept_blocks=kept, sensitivities=shares)
-    recipe = student_recipe(config, passes, taken, runtime.on_gpu)
+    recipe = student_recipe(config, passes, taken, recording, runtime.on_gpu)
     run = Run(
         recording, request.folder, with_flags(recipe, request), runtime, request.seed, teacher
     )
