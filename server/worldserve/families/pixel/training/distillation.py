@@ -57,7 +57,8 @@ class Distillation:
                         noisy, self._teacher_passes, moves, skipped
                     )
                     wanted = wanted.clamp(-1, 1)
-                loss = weighted_error(drawn - wanted, weights[:, at], stage.huber)
+                error = (drawn - wanted) * (drawn.clamp(-1, 1) != wanted)  # overshoot is cut off
+                loss = weighted_error(error, weights[:, at], stage.huber)
                 losses.append(loss + self._stream_loss(unwrapped(network), stream, wanted_stream))
                 if stage.redraw:
                     frame = mix(wanted, drawn.detach(), exaggeration).clamp(-1, 1)
