@@ -49,14 +49,14 @@ KEPT, RECOVERY_STEPS, RANDOM_CHOICES = 4, 100, 4
 PLACES, SEEDS = 8, 512
 
 
-def trained(folder, name, recipe, chance):
+def trained(folder, name, recipe, chance, seed):
     games, world = folder / f"{name}-games", folder / name
     if not games.exists():
         flags = f"--env-arg chance={chance} --size {pachinko.SIZE} --frames 40000 --game-frames 100"
         worldserve("record", games, "--env", pachinko.ID, *flags.split(), "--workers", 1)
     if not world.exists():
         (file := folder / f"{name}.json").write_text(json.dumps(recipe))
-        worldserve("train", games, world, "--recipe", file)
+        worldserve("train", games, world, "--recipe", file, "--seed", seed)
     return games, world
 
 
@@ -78,8 +78,9 @@ def outcomes(dreamer, game, at):
     return np.exp(-(shares * np.log(shares)).sum()) if counts else 0
 
 
-def fewer_passes(folder, minutes):
-    games, teacher = trained(folder, "teacher", TEACHER, "true")
+def fewer_passes(options):
+    folder, minutes = options.folder, options.minutes
+    games, teacher = trained(folder, "teacher", TEACHER, "true", options.seed)
     worlds = {"teacher": (teacher, [])}
     for passes in (1, 2):
         student = folder / f"student-{passes}"
@@ -104,8 +105,9 @@ def fewer_passes(folder, minutes):
     return rows
 
 
-def fewer_blocks(folder, _minutes):
-    games, teacher = trained(folder, "deep", DEEP, "false")
+def fewer_blocks(options):
+    folder = options.folder
+    games, teacher = trained(folder, "deep", DEEP, "false", options.seed)
     flags = "--blocks", KEPT, "--steps", RECOVERY_STEPS, "--decisions", 0
     ranking = figures("compress", teacher, games, folder / "probed", *flags)["ranking"]
     order = [row["block"] for row in ranking]
@@ -114,7 +116,6 @@ def fewer_blocks(folder, _minutes):
     choices = [
         ("compress: the ends and the top", [row["block"] for row in ranking if row["kept"]]),
         ("the ends and the bottom", [*ends, *inner[-spare:]]),
-        ("the top", order[:KEPT]),
         ("the bottom", order[-KEPT:]),
     ]
     rng = random.Random(0)
@@ -144,9 +145,10 @@ def main():
     parser.add_argument("proof", choices=proofs)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", type=float, default=10, help="for the student of one pass")
+    parser.add_argument("--seed", type=int, default=0, help="of the teacher")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    print_figures({"rows": proofs[options.proof](options.folder, options.minutes)}, as_json=False)
+    print_figures({"rows": proofs[options.proof](options)}, as_json=False)
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def by_need(sensitivities: Sequence[float], config: PixelConfig) -> list[int]:
     """The blocks' numbers, in the order in which to keep them.
 
     The last and the first come before all others, whatever the probe says. They suit the output
-    layer and the embedding, and a block that takes their place recovers slowly.
+    layer and the embedding, and a block that takes the place of either recovers slowly.
     """
     sizes = config.network
     ends = [sizes.depth - 1, *range(sizes.querying_blocks if sizes.history else 1)]
