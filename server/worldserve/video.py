@@ -1,6 +1,7 @@
 """Writes frames as a GIF or an MP4, enlarged with hard edges."""
 
 import io
+import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from itertools import pairwise
@@ -8,14 +9,27 @@ from pathlib import Path
 from typing import TypeAlias
 
 import av
+import numpy as np
 import PIL.Image
+import PIL.ImageDraw
 
 from worldserve.errors import WorldserveError
 from worldserve.files import write_atomically
 from worldserve.model.interface import Image
 
 SMALLEST_HEIGHT = 384
+SMALLEST_CAPTIONED, CAPTION_HEIGHT = 128, 14  # px
 Encode: TypeAlias = Callable[[list[PIL.Image.Image], tuple[int, int], float, io.BytesIO], None]
+
+
+def captioned(pictures: Image, words: str) -> Image:
+    """Pictures [..., H, W, 3], enlarged until the words above them can be read."""
+    scale = math.ceil(SMALLEST_CAPTIONED / pictures.shape[-3])
+    pictures = pictures.repeat(scale, axis=-3).repeat(scale, axis=-2)
+    caption = PIL.Image.new("RGB", (pictures.shape[-2], CAPTION_HEIGHT))
+    PIL.ImageDraw.Draw(caption).text((2, 1), words)
+    captions = np.tile(np.asarray(caption), (*pictures.shape[:-3], 1, 1, 1))
+    return np.concatenate([captions, pictures], axis=-3)
 
 
 class VideoFile:

@@ -1,9 +1,11 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from worldserve.cli import options
+from worldserve.errors import WorldserveError
 from worldserve.extras import needs_extra
 
 
@@ -32,11 +34,15 @@ def compress(
     """Train a faster student of a pixel world, and show what was lost."""
     with needs_extra("train"):
         from worldserve.measure.comparison import compare
-        from worldserve.model.family import CompressRequest
+        from worldserve.model.family import CompressRequest, Figures
         from worldserve.model.registry import find
         from worldserve.recording.checks.evaluation import Effort
+        from worldserve.recording.episodes import HEADER_FILE
         from worldserve.runtime.device import Runtime
 
+    if Path(checkpoint, HEADER_FILE).exists():
+        raise WorldserveError(f"{checkpoint} is a recording: give the checkpoint first")
+    early: Figures = {}  # JSON is printed in one piece
     request = CompressRequest(
         teacher=checkpoint,
         recording=recording,
@@ -51,10 +57,10 @@ def compress(
         compile=compile,
         seed=seed,
         progress=lambda quiet: options.progress(folder.name, quiet=quiet),
-        show=lambda figures: options.print_figures(figures, as_json=False, stderr=True),
+        show=early.update if json else partial(options.print_figures, as_json=False),
     )
     if figures := find(checkpoint).family.compress(request):
         runtime, effort = Runtime.choose(device, compile=compile), Effort(games, frames, decisions)
         with options.progress("report") as show:
             figures |= compare(checkpoint, folder, recording, runtime, effort, show)
-        options.print_figures(figures, json)
+        options.print_figures(early | figures, json)

@@ -62,8 +62,8 @@ Tls = Annotated[bool, typer.Option("--tls", help="Reach gRPC over TLS.")]
 TlsCa = Annotated[
     Path | None, typer.Option(exists=True, dir_okay=False, help="A PEM file to trust, for TLS.")
 ]
-Steps = Annotated[int | None, typer.Option(min=1, help="In place of the recipe's.")]
-Batch = Steps
+Steps = Annotated[int | None, typer.Option(min=1, help="Training steps in all.")]
+Batch = Annotated[int | None, typer.Option(min=1, help="Samples a step, on each process.")]
 Minutes = Annotated[
     float | None, typer.Option(min=0.001, help="Fit the whole schedule into this time.")
 ]
@@ -100,12 +100,12 @@ def progress(title: str, *, quiet: bool = False) -> Iterator[Callable[[float, st
         yield show
 
 
-def print_figures(figures: Mapping[str, Any], as_json: bool, *, stderr: bool = False) -> None:
+def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
     """A list of records is printed as a table."""
     if as_json:
         print(json.dumps(figures, indent=2))
         return
-    console = Console(stderr=stderr, markup=False, highlight=False, width=120)
+    console = Console(markup=False, highlight=False, width=120)
     plain, tables = Table.grid(padding=(0, 2)), []
     for name, value in figures.items():
         if isinstance(value, list):

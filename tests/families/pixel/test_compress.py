@@ -31,16 +31,18 @@ CPU = Runtime(torch.device("cpu"))
 BRIEF = ["--games", 2, "--frames", 20, "--decisions", 0, "--no-compile", "--device", "cpu"]
 
 
-def compressed(teacher, recording, folder, passes=None, blocks=None, steps=2, device="cpu"):
+def compressed(
+    teacher, recording, folder, passes=None, blocks=None, steps=2, device="cpu", minutes=None
+):
     request = CompressRequest(
-        *(recording, folder, steps, 4, None, 1e9, device, False, 0),
+        *(recording, folder, steps, 4, minutes, 1e9, device, False, 0),
         progress=lambda quiet: progress("", quiet=True),
         teacher=str(teacher),
         passes=passes,
         blocks=blocks,
-        show=lambda figures: None,
+        show=(shown := {}).update,
     )
-    return compress(request)
+    return compress(request) | shown
 
 
 @pytest.fixture(scope="module")
@@ -146,11 +148,21 @@ def test_a_killed_run_resumes_exactly_and_reports_both_worlds(games, teacher, tm
     variety = checks["variety: pixel difference of two seeds, 10 ahead"]
     assert variety["teacher"] > 0 and variety["student"] > 0
     with PIL.Image.open(report["film"]) as film:
-        assert film.width == 3 * film.height
+        assert 2.5 < film.width / film.height < 3  # three panels under their captions
 
     assert "only `worldserve compress`" in run("train", games, whole).stderr
-    with pytest.raises(WorldserveError, match="another recipe"):
+    with pytest.raises(WorldserveError, match="begun with --passes 1 --blocks 3"):
         compressed(teacher, games, whole, passes=1, blocks=2)
+
+
+@pytest.mark.slow
+def test_a_finished_run_trains_on_only_if_it_is_given_more(games, teacher, tmp_path):
+    def steps(**budget):
+        return compressed(teacher, games, tmp_path, passes=1, **{"steps": None} | budget)["steps"]
+
+    done = steps(minutes=0.001)
+    assert steps() == done
+    assert steps(steps=done + 3) == steps() == done + 3
 
 
 @pytest.mark.slow

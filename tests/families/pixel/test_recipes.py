@@ -16,7 +16,7 @@ from worldserve.families.pixel.training.choice import choose_recipe, find_recipe
 from worldserve.families.pixel.training.fitting import fit_config
 from worldserve.families.pixel.training.muon import WideMuon
 from worldserve.families.pixel.training.recipes import RECIPES
-from worldserve.families.pixel.training.run import Run, begun_recipe
+from worldserve.families.pixel.training.run import Run, begun_run
 from worldserve.model.game_rules import GameRules
 from worldserve.recording.episodes import Episode, Header, Recording, write_episode, write_header
 from worldserve.recording.games import game_for
@@ -136,7 +136,7 @@ def test_a_recording_larger_than_the_pool_resumes_exactly(tmp_path, monkeypatch)
     recipe = find_recipe("small", corridor.SIZE).model_copy(update={"steps": 20, "batch": 16})
     list(Run(games, tmp_path / "whole", recipe, CPU, 0).train(None, 1e9))
     next(Run(games, tmp_path / "cut", recipe, CPU, 0).train(None, 0))
-    list(Run(games, tmp_path / "cut", begun_recipe(tmp_path / "cut"), CPU, 0).train(None, 1e9))
+    list(Run(games, tmp_path / "cut", begun_run(tmp_path / "cut").recipe, CPU, 0).train(None, 1e9))
     whole, cut = (load_checkpoint(str(tmp_path / name)) for name in ("whole", "cut"))
     assert whole.fingerprint == cut.fingerprint
 

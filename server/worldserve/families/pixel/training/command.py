@@ -16,7 +16,7 @@ from worldserve.families.pixel.training.run import (
     CHUNK_CACHE_BYTES,
     Report,
     Run,
-    begun_recipe,
+    begun_run,
     join_torchrun,
 )
 from worldserve.model.family import Figures, RunRequest, TrainRequest
@@ -81,8 +81,9 @@ def train(request: TrainRequest) -> Figures | None:
     source = load_checkpoint(request.source) if request.source else None
 
     def automatic() -> Recipe:
-        begun = begun_recipe(request.folder)
-        return begun or choose_recipe(recording, runtime, request.minutes, source)
+        if begun := begun_run(request.folder):
+            return begun.recipe
+        return choose_recipe(recording, runtime, request.minutes, source)
 
     recipe = with_flags(find_recipe(request.recipe, recording.header.size, automatic), request)
     if recipe.teacher:

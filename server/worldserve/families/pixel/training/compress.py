@@ -2,6 +2,8 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from torch import distributed
 
@@ -13,7 +15,7 @@ from worldserve.families.pixel.training.command import choose_runtime, follow, w
 from worldserve.families.pixel.training.fitting import require_same_size
 from worldserve.families.pixel.training.gate_probe import probe
 from worldserve.families.pixel.training.recipes import RECIPES, Recipe, Redraw, Stage, Teacher
-from worldserve.families.pixel.training.run import CHUNK_CACHE_BYTES, Run, begun_recipe
+from worldserve.families.pixel.training.run import CHUNK_CACHE_BYTES, Run, begun_run
 from worldserve.model.family import CompressRequest, Figures
 from worldserve.recording.episodes import Recording
 from worldserve.runtime.device import Runtime
@@ -81,7 +83,8 @@ def _sizes_asked(request: CompressRequest, config: PixelConfig) -> tuple[int, in
     if passes > config.passes or blocks > sizes.depth:
         raise WorldserveError(f"{has}, and its student can have no more of either")
     if (passes, blocks) == (config.passes, sizes.depth):
-        raise WorldserveError(f"{has}: ask for fewer with --passes, --blocks or both")
+        flags = "--passes, --blocks or both" if config.passes > 1 else "--blocks"
+        raise WorldserveError(f"{has}: ask for fewer with {flags}")
     if sizes.history and blocks <= sizes.querying_blocks:
         raise WorldserveError(
             f"the first {sizes.querying_blocks} blocks read the history, and another must follow "
@@ -113,47 +116,66 @@ def _require_its_game(teacher: Checkpoint, recording: Recording) -> None:
     require_same_size(teacher, recording)
 
 
-def _sensitivities(
-    teacher: Checkpoint, recording: Recording, runtime: Runtime, request: CompressRequest
-) -> tuple[float, ...]:
-    """A resumed run, and all the processes of one run, must drop the same blocks."""
-    config, begun = teacher.config, begun_recipe(request.folder)
-    if begun and begun.teacher and len(begun.teacher.sensitivities) == config.network.depth:
-        return begun.teacher.sensitivities
+def _chosen_blocks(
+    teacher: Checkpoint, blocks: int, recording: Recording, runtime: Runtime, seed: int
+) -> Teacher:
+    config = teacher.config
     whole = Teacher(kept_blocks=tuple(range(config.network.depth)))
+    if blocks == config.network.depth:
+        return whole
     recipe = student_recipe(config, config.passes, whole, recording, runtime.on_gpu)
-    measured = probe(teacher, recording, recipe, runtime.device, request.seed)
-    if distributed.is_initialized():
+    measured = probe(teacher, recording, recipe, runtime.device, seed)
+    if distributed.is_initialized():  # so that all drop the same blocks
         distributed.broadcast(measured, src=0)
-    return tuple(measured.tolist())
+    shares = tuple(measured.tolist())
+    return Teacher(
+        kept_blocks=tuple(sorted(by_need(shares, config)[:blocks])), sensitivities=shares
+    )
+
+
+def _require_same_student(begun: Recipe, passes: int, blocks: int, folder: Path) -> None:
+    if not begun.teacher:
+        raise WorldserveError(f"{folder} holds a world that `train` made: give a new folder")
+    if (begun.passes, begun.network.depth) != (passes, blocks):
+        raise WorldserveError(
+            f"{folder} was begun with --passes {begun.passes} --blocks {begun.network.depth}: "
+            "give those, or a new folder"
+        )
+
+
+def _ranking(taken: Teacher) -> list[Figures]:
+    ranked = sorted(enumerate(taken.sensitivities), key=lambda pair: -pair[1])
+    return [
+        {"block": number, "share_of_sensitivity": share, "kept": number in taken.kept_blocks}
+        for number, share in ranked
+    ]
 
 
 def compress(request: CompressRequest) -> Figures | None:
     teacher = load_checkpoint(request.teacher)
-    config = teacher.config
-    passes, blocks = _sizes_asked(request, config)
+    passes, blocks = _sizes_asked(request, teacher.config)
     recording = Recording(request.recording, CHUNK_CACHE_BYTES)
     _require_its_game(teacher, recording)
     runtime = choose_runtime(request)
-
-    kept, shares = tuple(range(config.network.depth)), tuple[float, ...]()
-    if blocks < config.network.depth:
-        shares = _sensitivities(teacher, recording, runtime, request)
-        kept = tuple(sorted(by_need(shares, config)[:blocks]))
-    taken = Teacher(kept_blocks=kept, sensitivities=shares)
-    recipe = student_recipe(config, passes, taken, recording, runtime.on_gpu)
-    run = Run(
-        recording, request.folder, with_flags(recipe, request), runtime, request.seed, teacher
-    )
-    ranking = [
-        {"block": number, "share_of_sensitivity": shares[number], "kept": number in kept}
-        for number in sorted(range(len(shares)), key=lambda number: -shares[number])
-    ]
-    if run.leads and ranking:
-        request.show({"ranking": ranking})
+    if begun := begun_run(request.folder):
+        recipe = begun.recipe
+        _require_same_student(recipe, passes, blocks, request.folder)
+        if not (request.minutes or request.steps):  # so that asking for the report trains no more
+            request = replace(request, minutes=begun.minutes)
+    else:
+        taken = _chosen_blocks(teacher, blocks, recording, runtime, request.seed)
+        recipe = student_recipe(teacher.config, passes, taken, recording, runtime.on_gpu)
+    recipe = with_flags(recipe, request)
+    run = Run(recording, request.folder, recipe, runtime, request.seed, teacher)
+    if run.leads and recipe.teacher and recipe.teacher.sensitivities:
+        request.show({"ranking": _ranking(recipe.teacher)})
     follow(run, request)
     if distributed.is_initialized():  # the others need not wait for the leader's report
         distributed.barrier()
         distributed.destroy_process_group()
-    figures: Figures = {"steps": run.saved_step} | ({"ranking": ranking} if ranking else {})
+    figures = {
+        "passes": f"{teacher.config.passes} to {passes}",
+        "blocks": f"{teacher.config.network.depth} to {blocks}",
+        "steps": run.saved_step,
+    }
     return figures if run.leads else None

@@ -1,7 +1,6 @@
 """What to look at while a world trains."""
 
 import io
-import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +19,9 @@ from worldserve.files import write_atomically
 from worldserve.model.interface import Image, Start
 from worldserve.recording.episodes import Episode, StoredGame
 from worldserve.runtime.device import Runtime
+from worldserve.video import captioned
 
 ROLLOUT_FRAMES, ROLLOUT_COLUMNS = 60, 10
-SMALLEST_SHOWN, CAPTION_HEIGHT = 128, 14  # px
 
 
 class LossPoint(NamedTuple):
@@ -51,13 +50,10 @@ def draw_rollout(
     real = game[: sizes.memory + ROLLOUT_FRAMES]
     drawn = (_stacked_rollout if sizes.stacked else _cached_rollout)(checkpoint, real, device)
     shown = np.linspace(0, len(real) - 1, ROLLOUT_COLUMNS).astype(int)
-    scale = math.ceil(SMALLEST_SHOWN / sizes.size)
-    rows = []
-    for name, frames in (("real game", real.frames), ("model", drawn)):
-        strip = np.hstack(list(frames[shown])).repeat(scale, axis=0).repeat(scale, axis=1)
-        caption = PIL.Image.new("RGB", (strip.shape[1], CAPTION_HEIGHT))
-        PIL.ImageDraw.Draw(caption).text((2, 1), name)
-        rows += [np.asarray(caption), strip]
+    rows = [
+        captioned(np.hstack(list(frames[shown])), name)
+        for name, frames in (("real game", real.frames), ("model", drawn))
+    ]
     PIL.Image.fromarray(np.vstack(rows)).save(png := io.BytesIO(), "png")
     write_atomically(path, png.getvalue())
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import distributed
@@ -67,9 +67,16 @@ def _read_state(path: Path) -> dict[str, Any]:
         raise WorldserveError(f"cannot resume from {path}: {explain(error)}") from None
 
 
-def begun_recipe(folder: Path) -> Recipe | None:
-    """The recipe of the run in this folder, if there is one."""
-    return _read_state(folder / STATE_FILE)["recipe"] if (folder / STATE_FILE).exists() else None
+class Begun(NamedTuple):
+    recipe: Recipe
+    minutes: float | None  # the time that it was last given
+
+
+def begun_run(folder: Path) -> Begun | None:
+    if not (folder / STATE_FILE).exists():
+        return None
+    state = _read_state(folder / STATE_FILE)
+    return Begun(state["recipe"], state.get("minutes"))
 
 
 class Run:
@@ -83,7 +90,9 @@ class Run:
         source: Checkpoint | None = None,
     ) -> None:
         if (folder / "config.json").exists() and not (folder / STATE_FILE).exists():
-            raise WorldserveError(f"{folder} holds a checkpoint that cannot be resumed")
+            raise WorldserveError(
+                f"{folder} holds a checkpoint that cannot be resumed: give a new folder"
+            )
         if not source and ("*" not in recipe.learns or recipe.readout_frames):
             raise WorldserveError("this recipe trains a part of a network: name one with --from")
         state = _read_state(folder / STATE_FILE) if (folder / STATE_FILE).exists() else None
@@ -144,7 +153,7 @@ class Run:
             self._history.append(LossPoint(position.step, loss, held_out_loss if saving else None))
             if saving and self.leads:
                 saved_at = position.seconds
-                self._save()
+                self._save(minutes)
             rate = len(losses) / seconds
             yield Report(
                 min(progress(), 1), position.step, position.stage + 1, loss, held_out_loss, rate
@@ -158,12 +167,17 @@ class Run:
         distributed.broadcast(shared, src=0)
         return shared.item()
 
-    def _save(self) -> None:
+    def _save(self, minutes: float | None) -> None:
         """The state comes first, because every other file can be made again from it."""
         state = io.BytesIO()
         history = [tuple(point) for point in self._history]
         recipe = self._recipe.model_dump_json(exclude={"steps"})
-        run = {"history": history, "recipe": recipe, "steps": self._recipe.steps}
+        run = {
+            "history": history,
+            "recipe": recipe,
+            "steps": self._recipe.steps,
+            "minutes": minutes,
+        }
         torch.save(self._identity | self._trainer.state_dict() | run, state)
         write_atomically(self._folder / STATE_FILE, state.getvalue())
         self.saved_step = self._trainer.position.step
@@ -204,6 +218,12 @@ class Run:
             self._identity | {"recipe": self._recipe.model_dump(exclude=free)}
         ).items():
             if state.get(name) != value:
-                raise WorldserveError(f"{path} has another {name}: train into a new folder")
+                fields = value if isinstance(value, dict) else {}
+                changed = [
+                    f", with another {key}" for key in fields if state[name][key] != fields[key]
+                ]
+                raise WorldserveError(
+                    f"{path} has another {name}{''.join(changed[:1])}: train into a new folder"
+                )
         self._trainer.load_state_dict(state)
         self._history = [LossPoint(*point) for point in state["history"]]
