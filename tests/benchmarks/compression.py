@@ -114,7 +114,7 @@ def fewer_blocks(options):
     ends = 0, len(order) - 1
     inner, spare = [block for block in order if block not in ends], KEPT - len(ends)
     choices = [
-        ("compress: the ends and the top", [row["block"] for row in ranking if row["kept"]]),
+        ("compress", [row["block"] for row in ranking if row["kept"]]),
         ("the ends and the bottom", [*ends, *inner[-spare:]]),
         ("the bottom", order[-KEPT:]),
     ]

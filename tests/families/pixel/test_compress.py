@@ -1,9 +1,13 @@
 import json
+import math
 import subprocess
 
+import numpy as np
 import PIL.Image
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.families.pixel.worlds import script, small_checkpoint
 from tests.processes import TORCHRUN, WORLDSERVE, figures, run, wait_until
@@ -12,12 +16,12 @@ from tests.stored.test_version_1 import STORED
 from worldserve.cli.options import progress
 from worldserve.errors import WorldserveError
 from worldserve.families.pixel.checkpoint import Checkpoint, load_checkpoint
-from worldserve.families.pixel.config import PixelConfig
+from worldserve.families.pixel.config import NetworkConfig, PixelConfig
 from worldserve.families.pixel.controls import control_sizes
 from worldserve.families.pixel.frames import mix
 from worldserve.families.pixel.plain import PlainStreamer
 from worldserve.families.pixel.serving import model_for
-from worldserve.families.pixel.training.compress import by_need, compress
+from worldserve.families.pixel.training.compress import blocks_to_keep, compress
 from worldserve.families.pixel.training.recipes import RECIPES
 from worldserve.families.pixel.training.run import STATE_FILE, Run
 from worldserve.families.pixel.training.streams import Moves, Streams
@@ -89,16 +93,18 @@ def test_a_batch_of_streams_draws_what_the_reference_does(device, sizes):
             streamer.push(frames[row], actions[row], more[row])
 
 
-def test_the_ends_are_kept_first_and_then_the_most_sensitive():
-    config = small_checkpoint(depth=5).config
-    assert by_need([0, 0.2, 0.5, 0.3, 0], config) == [4, 0, 2, 3, 1]
-    sizes = config.network.model_copy(update={"history": 8, "querying_blocks": 2})
-    assert by_need([0, 0, 0.3, 0.5, 0], config.model_copy(update={"network": sizes}))[:4] == [
-        4,
-        0,
-        1,
-        3,
-    ]
+@given(st.lists(st.floats(0, 1), min_size=4, max_size=20), st.integers(1, 20), st.booleans())
+def test_the_ends_are_kept_and_no_long_run_is_dropped(shares, count, has_history):
+    first, depth = 1 + has_history, len(shares)
+    count = min(max(count, first + 1), depth)
+    sizes = NetworkConfig(depth=depth, stacked=has_history, history=16 * has_history)
+    kept = blocks_to_keep(shares, count, PixelConfig.model_construct(network=sizes))
+    assert len(set(kept)) == count and {*range(first), depth - 1} <= set(kept)
+    if runs := count - first - 1:
+        assert max(shares[n] for n in kept[first:-1]) == max(shares[first:-1])
+        assert max(np.diff(kept)) <= 2 * math.ceil((depth - first - 1) / runs)
+    if not has_history:
+        assert blocks_to_keep(shares, 1, PixelConfig.model_construct(network=sizes)) == (depth - 1,)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from torch import distributed
 
 from worldserve.errors import WorldserveError
@@ -93,16 +94,21 @@ def _sizes_asked(request: CompressRequest, config: PixelConfig) -> tuple[int, in
     return passes, blocks
 
 
-def by_need(sensitivities: Sequence[float], config: PixelConfig) -> list[int]:
-    """The blocks' numbers, in the order in which to keep them.
+def blocks_to_keep(
+    sensitivities: Sequence[float], count: int, config: PixelConfig
+) -> tuple[int, ...]:
+    """The last, the first, and the most sensitive of each of some equal runs of those between.
 
-    The last and the first come before all others, whatever the probe says. They suit the output
-    layer and the embedding, and a block that takes the place of either recovers slowly.
+    The ends suit the output layer and the embedding, and the others' sensitivity grows with depth.
+    A student that lacks an end, or many blocks in a row, recovers slowly.
     """
     sizes = config.network
-    ends = [sizes.depth - 1, *range(sizes.querying_blocks if sizes.history else 1)]
-    others = set(range(sizes.depth)) - set(ends)
-    return ends + sorted(others, key=lambda number: -sensitivities[number])
+    first = sizes.querying_blocks if sizes.history else 1
+    kept = [sizes.depth - 1, *range(first)][:count]
+    if count > len(kept):
+        runs = np.array_split(np.arange(first, sizes.depth - 1), count - len(kept))
+        kept += [max(run.tolist(), key=sensitivities.__getitem__) for run in runs]
+    return tuple(sorted(kept))
 
 
 def _require_its_game(teacher: Checkpoint, recording: Recording) -> None:
@@ -128,9 +134,7 @@ def _chosen_blocks(
     if distributed.is_initialized():  # so that all drop the same blocks
         distributed.broadcast(measured, src=0)
     shares = tuple(measured.tolist())
-    return Teacher(
-        kept_blocks=tuple(sorted(by_need(shares, config)[:blocks])), sensitivities=shares
-    )
+    return Teacher(kept_blocks=blocks_to_keep(shares, blocks, config), sensitivities=shares)
 
 
 def _require_same_student(begun: Recipe, passes: int, blocks: int, folder: Path) -> None:
