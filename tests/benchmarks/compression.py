@@ -84,7 +84,7 @@ def fewer_passes(options):
     worlds = {"teacher": (teacher, [])}
     for passes in (1, 2):
         student = folder / f"student-{passes}"
-        flags = "--passes", passes, "--minutes", minutes / passes
+        flags = "--passes", passes, "--minutes", minutes / passes, "--games", 8
         worldserve("compress", teacher, games, student, *flags)
         worlds[f"student, passes={passes}"] = student, []
         worlds[f"teacher, passes={passes}"] = teacher, [f"passes={passes}"]
@@ -108,7 +108,7 @@ def fewer_passes(options):
 def fewer_blocks(options):
     folder = options.folder
     games, teacher = trained(folder, "deep", DEEP, "false", options.seed)
-    flags = "--blocks", KEPT, "--steps", RECOVERY_STEPS, "--decisions", 0
+    flags = "--blocks", KEPT, "--steps", RECOVERY_STEPS, "--games", 2, "--decisions", 0
     ranking = figures("compress", teacher, games, folder / "probed", *flags)["ranking"]
     order = [row["block"] for row in ranking]
     ends = 0, len(order) - 1

@@ -53,7 +53,7 @@ class NetworkConfig(Settings):
     memory: PositiveInt = 15  # past frames that a frame attends to
     predicts: Literal["slope", "frame"] = "slope"
     centred: bool = False  # work on the difference from the mean frame, and fade noisy input
-    noise_gain: NonNegativeFloat = 0  # the fading stops here, so that one pass can draw by chance
+    noise_gain: NonNegativeFloat = 0  # what is left of faded input, so that one pass sees noise
     gated: bool = False  # paint over the background, only in the pixels that a gate opens
     die_faces: NonNegativeInt = 0  # faces of the die that decides what is new; 0 for no die
     stacked: bool = False  # take the past frames as input, in place of a KV cache

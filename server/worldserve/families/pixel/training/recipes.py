@@ -44,7 +44,7 @@ class Teacher(Settings):
     """What a student takes from the checkpoint that it learns to imitate."""
 
     kept_blocks: tuple[NonNegativeInt, ...]
-    sensitivities: tuple[float, ...] = ()  # of the teacher's loss to each block, if any is dropped
+    sensitivities: tuple[float, ...] = ()  # the probe's, for each block, if any is dropped
 
 
 class Recipe(Settings):
