@@ -25,9 +25,9 @@ def evaluate(
     policy: Annotated[
         str | None, typer.Option(help="FILE.py:NAME, the reference policy for ranking actions.")
     ] = None,
-    games: options.Games = 32,
-    frames: options.GameFrames = 1_000,
-    decisions: options.Decisions = 128,
+    games: options.Games = options.DEFAULT_GAMES,
+    frames: options.GameFrames = options.DEFAULT_GAME_FRAMES,
+    decisions: options.Decisions = options.DEFAULT_DECISIONS,
     horizon: Annotated[
         int, typer.Option(min=1, max=1_000, help="Frames played on from each of them.")
     ] = 30,

@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 DEFAULT_MODEL = "flappy-mini"
+DEFAULT_GAMES, DEFAULT_GAME_FRAMES, DEFAULT_DECISIONS = 32, 1_000, 128
 
 Model = Annotated[
     str,

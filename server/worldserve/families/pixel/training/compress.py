@@ -18,12 +18,13 @@ from worldserve.families.pixel.training.gate_probe import probe
 from worldserve.families.pixel.training.recipes import RECIPES, Recipe, Redraw, Stage, Teacher
 from worldserve.families.pixel.training.run import CHUNK_CACHE_BYTES, Run, begun_run
 from worldserve.model.family import CompressRequest, Figures
+from worldserve.recording.checks.evaluation import HELD_OUT
 from worldserve.recording.episodes import Recording
 from worldserve.runtime.device import Runtime
 
 CPU_STEPS, GPU_STEPS = 3_000, 10_000
 CPU_TOKENS, GPU_TOKENS = 1_024, 16_384  # that a batch's frames attend to
-GRADED_FRAMES, HELD_OUT_GAMES = 6, 14
+GRADED_FRAMES = 6
 NOISE_GAIN = 0.5
 
 
@@ -38,7 +39,7 @@ def student_recipe(
         "network": sizes.model_copy(update=changes),
         "passes": passes,
         "steps": GPU_STEPS if on_gpu else CPU_STEPS,
-        "held_out_games": HELD_OUT_GAMES,
+        "held_out_games": HELD_OUT,  # those that the report may check against
         "teacher": teacher,
     }
     rate = min(3e-3, 0.4 / sizes.width)
@@ -72,7 +73,7 @@ def student_recipe(
 
 def _longest_window(recording: Recording) -> int:
     """One that half of the games hold, both those that are learned from and those held out."""
-    parts = recording.split(HELD_OUT_GAMES)
+    parts = recording.split(HELD_OUT)
     return max(3, min(statistics.median_high(map(len, games)) for games in parts))
 
 
